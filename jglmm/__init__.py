@@ -1,0 +1,1 @@
+"""Mixed-model selection and estimation with nonignorable missing responses, in JAX."""

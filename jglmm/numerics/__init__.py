@@ -1,0 +1,1 @@
+"""What every solver shares: statuses, precision, shape buckets and the derivative rule."""
