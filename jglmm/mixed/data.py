@@ -1,0 +1,114 @@
+"""Longitudinal data in long format, and what is known about its columns.
+
+Rows may come in any order. A row of weight zero, a subject with no rows and a column of zeros
+are padding: they change no result, so data sets of different sizes can share one shape.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jglmm.families import Response
+from jglmm.numerics.precision import require_float64
+
+
+class Data(NamedTuple):
+    """N rows on n subjects. Build it with `make_data`."""
+
+    y: Array  # (N,) the response; successes, for binomial trials
+    x: Array  # (N, p) fixed-effect columns, the intercept among them
+    z: Array  # (N, q) random-effect columns, likewise
+    subject: Array  # (N,) integers in 0..n-1
+    subject_weight: Array  # (n,) multiplies a subject's marginal log-likelihood
+    weight: Array  # (N,) multiplies a row's log-likelihood: 2 counts the row twice
+    offset: Array  # (N,) added to the linear predictor
+    trials: Array | None = None  # (N,) binomial trials; None means one
+    extra: Any = None  # a pytree of further inputs that a wrapped family reads
+
+    @property
+    def response(self) -> Response:
+        return Response(self.y, self.trials, self.extra)
+
+    @property
+    def row_weight(self) -> Array:
+        """How much each row counts, its subject's weight included."""
+        return self.weight * self.subject_weight[self.subject]
+
+    def by_subject(self, rows: Array) -> Array:
+        """Sum (N, ...) to (n, ...)."""
+        n = self.subject_weight.shape[0]
+        return jax.ops.segment_sum(rows, self.subject, n, mode="promise_in_bounds")
+
+    def to_rows(self, subjects: Array) -> Array:
+        """Repeat (n, ...) to (N, ...)."""
+        return subjects.at[self.subject].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+class Terms(NamedTuple):
+    """How columns enter a model. Every field is an array, so changing one compiles nothing.
+
+    None asks for the default.
+    """
+
+    fixed_term: Any = None  # (p,) labels in 0..p-1; equal labels go together. Default: singly
+    random_term: Any = None  # (q,) labels in 0..q-1, likewise
+    fixed_forced: Any = None  # (p,) true where always kept. The intercept always is
+    random_forced: Any = None  # (q,) likewise. Default: none
+    parent: Any = None  # (q,) the column of x that equals z_k, or -1. Default: found by comparing
+    block: Any = None  # (q,) effects correlate where their labels are equal. Default: all do
+
+
+class Capacity(NamedTuple):
+    """The most columns that a selected model can hold. Static: a change compiles again."""
+
+    fixed: int = 16
+    random: int = 4
+
+
+def make_data(
+    y: ArrayLike,
+    x: ArrayLike,
+    z: ArrayLike,
+    subject: ArrayLike,
+    n_subjects: int | None = None,
+    *,
+    weight: ArrayLike = 1.0,
+    subject_weight: ArrayLike = 1.0,
+    offset: ArrayLike = 0.0,
+    trials: ArrayLike | None = None,
+) -> Data:
+    """Check shapes and fill in defaults. `n_subjects` is needed when `subject` is traced."""
+    require_float64()
+    y, x, z = (jnp.asarray(array, float) for array in (y, x, z))
+    if y.ndim != 1 or x.ndim != 2 or z.ndim != 2 or np.ndim(subject) != 1:
+        raise ValueError("y and subject must be vectors, and x and z matrices")
+    lengths = {"y": len(y), "x": len(x), "z": len(z), "subject": np.shape(subject)[0]}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"the numbers of rows differ: {lengths}")
+    if not jnp.issubdtype(jnp.result_type(subject), jnp.integer):
+        raise ValueError("subject must hold integers in 0..n_subjects-1")
+    if not isinstance(subject, jax.core.Tracer):
+        lowest, highest = int(np.min(subject)), int(np.max(subject))
+        n_subjects = n_subjects or highest + 1
+        if lowest < 0 or highest >= n_subjects:
+            raise ValueError(f"subject runs from {lowest} to {highest}, not 0..{n_subjects - 1}")
+    elif n_subjects is None:
+        raise ValueError("give n_subjects: it fixes a shape, and subject is traced")
+
+    def filled(value: ArrayLike, size: int) -> Array:
+        return jnp.broadcast_to(jnp.asarray(value, float), (size,))
+
+    return Data(
+        y=y,
+        x=x,
+        z=z,
+        subject=jnp.asarray(subject, jnp.int32),
+        subject_weight=filled(subject_weight, n_subjects),
+        weight=filled(weight, len(y)),
+        offset=filled(offset, len(y)),
+        trials=None if trials is None else filled(trials, len(y)),
+    )
