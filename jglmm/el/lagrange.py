@@ -16,7 +16,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jglmm.el.newton import Descent, Probe, cholesky, descend, gram, is_singular, solve_factored
+from jglmm.el.newton import (
+    TOLERANCE,
+    Descent,
+    Probe,
+    cholesky,
+    descend,
+    gram,
+    is_singular,
+    solve_factored,
+)
 from jglmm.numerics.implicit import implicit, mask_failed
 from jglmm.numerics.precision import require_float64
 from jglmm.numerics.status import Status, first_failure, succeeded
@@ -129,7 +138,7 @@ def _stationary(multiplier: Array, inputs: tuple[Array, Array]) -> Array:
     return jax.grad(dual)(multiplier, *inputs)
 
 
-def maximise(rows: Array, weight: Array, start: Array) -> Descent:
+def maximise(rows: Array, weight: Array, start: Array, tolerance: float = TOLERANCE) -> Descent:
     """Minimise -F. The probe's `extra` is the Cholesky factor of its Hessian."""
 
     def probe(multiplier: Array, _: Array) -> Probe:
@@ -144,7 +153,7 @@ def maximise(rows: Array, weight: Array, start: Array) -> Descent:
         outside = ((shift.min() >= 0) & (highest > 0)) | (highest > 1e15)
         return Probe(-value, step, jnp.where(outside, jnp.nan, gradient @ step), factor)
 
-    found = descend(probe, start, jnp.eye(len(start)))
+    found = descend(probe, start, jnp.eye(len(start)), tolerance)
     outside = (found.status == Status.NON_FINITE) & jnp.isfinite(found.probe.value)
     return found._replace(status=jnp.where(outside, jnp.int32(Status.INFEASIBLE), found.status))
 

@@ -10,7 +10,7 @@ from jax.scipy.linalg import cho_solve
 
 from jglmm.numerics.status import Status, first_failure
 
-TOLERANCE = 1e-9  # on the decrement; the step that follows squares the error
+TOLERANCE = 1e-11  # on the decrement; the step that follows squares the error
 TRUSTED = 1e-4  # below this decrement a step is taken unchecked, since rounding hides its gain
 MAX_STEPS = 100
 ELEMENTS = 1 << 22  # the most numbers that one batch of a map may hold
@@ -35,12 +35,17 @@ class Descent(NamedTuple):
     runaway: Array  # the decrement fell only linearly, as it does when the optimum is at infinity
 
 
-def descend(probe: Callable[[Array, Any], Probe], start: Array, extra: Any = None) -> Descent:
+def descend(
+    probe: Callable[[Array, Any], Probe],
+    start: Array,
+    extra: Any = None,
+    tolerance: float = TOLERANCE,
+) -> Descent:
     """Minimise from `start`. Each pass takes one probe, so `probe` is compiled once."""
 
     def unfinished(state: tuple) -> Array:
         _, best, _, _, count = state
-        going = (best.decrement >= TOLERANCE) & jnp.isfinite(best.value) & (count < MAX_STEPS)
+        going = (best.decrement >= tolerance) & jnp.isfinite(best.value) & (count < MAX_STEPS)
         return (count == 0) | going
 
     def advance(state: tuple) -> tuple:
@@ -61,7 +66,7 @@ def descend(probe: Callable[[Array, Any], Probe], start: Array, extra: Any = Non
     )
     broken = ~jnp.isfinite(best.value + best.decrement)
     status = first_failure(
-        (broken, Status.NON_FINITE), (best.decrement >= TOLERANCE, Status.STEP_LIMIT)
+        (broken, Status.NON_FINITE), (best.decrement >= tolerance, Status.STEP_LIMIT)
     )
     point = jnp.where(status == Status.CONVERGED, point + best.step, point)
     return Descent(point, best, status, count, best.decrement > 0.1 * previous)
