@@ -1,0 +1,5 @@
+import sys
+
+from jglmm.cli import main
+
+sys.exit(main())

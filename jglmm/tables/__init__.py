@@ -1,0 +1,1 @@
+"""The table layer: formulas, data frames, names, warnings, summaries and plots."""

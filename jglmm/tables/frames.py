@@ -1,0 +1,223 @@
+"""Checked columns from a pandas frame, a polars frame or a file."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from jglmm.tables.errors import InputError, listed, suggestion
+from jglmm.tables.text import (
+    Column,
+    Factor,
+    factor_of,
+    factor_of_numbers,
+    first_row,
+    interpret,
+    quoted,
+    yes_no,
+)
+
+_TILE = 2**15  # cells that are copied at a time, so that transposing them stays in the cache
+
+
+class Source(Protocol):
+    """A table whose columns are not yet converted."""
+
+    names: list[str]
+
+    def columns(self, names: Sequence[str], labels: Collection[str]) -> dict[str, Any]:
+        """Arrays of numbers, and a `Factor` for text. `labels` must keep their spelling."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Columns by name: floats, NaN where missing and never infinite, or factors."""
+
+    columns: dict[str, Column]
+    rows: np.ndarray  # each row's position in the user's table
+    gaps: dict[str, np.ndarray]  # for the columns that have missing values, where they are
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column as floats; yes and no become 1 and 0."""
+        column = self.columns[name]
+        return yes_no(name, column) if isinstance(column, Factor) else column
+
+    def labels(self, name: str) -> Factor:
+        """A column as a factor with no unused level."""
+        column = self.columns[name]
+        return column.used() if isinstance(column, Factor) else factor_of_numbers(column)
+
+    def complete(self, names: Iterable[str] | None = None) -> tuple["Frame", dict[str, int]]:
+        """Drop the rows that miss any of `names`. Also return how many each column misses."""
+        wanted = self.gaps if names is None else set(names)
+        gaps = {name: gap for name, gap in self.gaps.items() if name in wanted}
+        if not gaps:
+            return self, {}
+        keep = ~np.logical_or.reduce(list(gaps.values()))
+        columns = {
+            name: c._replace(codes=c.codes[keep]) if isinstance(c, Factor) else c[keep]
+            for name, c in self.columns.items()
+        }
+        left = {name: gap[keep] for name, gap in self.gaps.items() if gap[keep].any()}
+        return Frame(columns, self.rows[keep], left), {k: int(v.sum()) for k, v in gaps.items()}
+
+    def write(self, names: Sequence[str], out: np.ndarray) -> None:
+        """Copy numeric columns side by side into the row-major matrix `out`."""
+        width = min(len(names), 64)
+        height = _TILE // width
+        for left in range(0, len(names), width):
+            columns = [self.columns[name] for name in names[left : left + width]]
+            for top in range(0, len(self), height):
+                tile = columns if len(self) <= height else [c[top : top + height] for c in columns]
+                out[top : top + height, left : left + len(columns)] = np.array(tile).T
+
+    def require(self, ok: np.ndarray, values: np.ndarray, rule: str) -> None:
+        """Raise, naming the first row that breaks a rule."""
+        if not ok.all():
+            row = int(np.argmin(ok))
+            raise InputError(f"{rule}, but row {self.rows[row] + 1} has {values[row]:g}")
+
+
+def open_table(table: Any) -> Source:
+    """Accept a pandas or polars frame, the path of a CSV or Parquet file, or an open table."""
+    if isinstance(table, str | os.PathLike):
+        from jglmm.tables.files import File
+
+        return File(table)
+    packages = {kind.__module__.partition(".")[0] for kind in type(table).__mro__}
+    if hasattr(table, "names") or hasattr(type(table), "columns"):
+        if "pandas" in packages:
+            return _Pandas(table)
+        if "polars" in packages:
+            return _Polars(table.lazy().collect())
+        if "jglmm" in packages:
+            return table
+    raise InputError(
+        f"the table must be a pandas or polars frame or a file's path, not {type(table).__name__}"
+    )
+
+
+def read(table: Any, names: Sequence[str], labels: Sequence[str] = ()) -> Frame:
+    """Convert and check columns. Those only in `labels` are taken as spelt, such as ids."""
+    source = open_table(table)
+    as_spelt = set(labels).difference(names) if labels else set()
+    wanted = list(dict.fromkeys((*names, *labels))) or source.names[:1]
+    check_names(source.names, wanted)
+    columns = source.columns(wanted, as_spelt)
+    n_rows = len(first.codes if isinstance(first := columns[wanted[0]], Factor) else first)
+    if n_rows == 0:
+        raise InputError("the table has no rows")
+
+    gaps = {}
+    for name, column in columns.items():
+        if isinstance(column, Factor):
+            if name not in as_spelt and not column.ordered_by_user:
+                column = columns[name] = interpret(name, column)
+        elif name in as_spelt:
+            column = columns[name] = factor_of_numbers(column)
+        if isinstance(column, Factor):
+            gap = column.codes < 0
+        elif abs(column.dot(column)) < np.inf:  # the quickest proof that all are finite
+            continue
+        elif (infinite := np.isinf(column)).any():
+            raise InputError(
+                f"column {name!r} is infinite in row {first_row(infinite)}; correct or blank it"
+            )
+        else:
+            gap = np.isnan(column)
+        if gap.any():
+            gaps[name] = gap
+    return Frame(columns, np.arange(n_rows), gaps)
+
+
+def check_names(known: Sequence[str], wanted: Collection[str]) -> None:
+    """Refuse a column that the table lacks, or has twice."""
+    present = set(known)
+    if not present.issuperset(wanted):
+        name = next(name for name in wanted if name not in present)
+        raise InputError(f"the table has no column {name!r}; {suggestion(name, known)}")
+    if len(present) < len(known):
+        counts = Counter(known)
+        if twice := [name for name in wanted if counts[name] > 1]:
+            raise InputError(f"the table has two columns named {listed(twice)}; rename one")
+
+
+def _unusable(name: str, kind: Any) -> InputError:
+    return InputError(
+        f"column {name!r} holds {kind}, neither numbers nor text; convert it (a date to days "
+        f"since the start, say), or leave it out with - {quoted(name)}"
+    )
+
+
+class _Pandas:
+    def __init__(self, table: Any) -> None:
+        self.table = table
+        self._all = [str(name).strip() for name in table.columns.tolist()]
+        # pandas calls R's column of row names "Unnamed: 0".
+        self.names = [name for name in self._all if name and not name.startswith("Unnamed: ")]
+
+    def columns(self, names: Sequence[str], labels: Collection[str]) -> dict[str, Any]:
+        position = {name: j for j, name in enumerate(self._all)}
+        found: dict[str, Any] = {}
+        if 8 < len(names) > len(self.table) / 1000:
+            # Asking for a column costs more than copying it, so take the numeric ones at once.
+            kinds = self.table.dtypes.tolist()
+            plain = {kind for kind in set(kinds) if kind in (np.float64, np.int64, np.bool_)}
+            bulk = [n for n in names if kinds[position[n]] in plain and n not in labels]
+            bulk.sort(key=position.__getitem__)
+            block = self.table.take([position[name] for name in bulk], axis=1).to_numpy(float)
+            found = dict(zip(bulk, block.T, strict=True))
+        for name in names:
+            if name not in found:
+                series = self.table[self.table.columns[position[name]]]
+                found[name] = self._column(name, series, name in labels)
+        return found
+
+    @staticmethod
+    def _column(name: str, series: Any, as_spelt: bool) -> Column:
+        kind = series.dtype
+        if kind.name == "category":
+            return factor_of(series.cat.codes.to_numpy(int), kind.categories.tolist(), True)
+        if kind.kind in "iu" and as_spelt and isinstance(kind, np.dtype):
+            return series.to_numpy()
+        if kind.kind in "fiub" and not as_spelt:
+            if isinstance(kind, np.dtype):
+                return series.to_numpy(float)
+            return series.to_numpy(float, na_value=np.nan)
+        if kind.kind in "mMc" and not as_spelt:
+            raise _unusable(name, kind)
+        try:
+            codes, values = series.factorize()
+        except TypeError:
+            raise _unusable(name, "lists or the like") from None
+        return factor_of(codes, values.tolist())
+
+
+class _Polars:
+    def __init__(self, table: Any) -> None:
+        self._series = {series.name.strip(): series for series in table.get_columns()}
+        self.names = [name.strip() for name in table.columns if name.strip()]
+
+    def columns(self, names: Sequence[str], labels: Collection[str]) -> dict[str, Any]:
+        return {name: self._column(name, self._series[name], name in labels) for name in names}
+
+    @staticmethod
+    def _column(name: str, series: Any, as_spelt: bool) -> Column:
+        kind = series.dtype
+        if kind.is_float() or (kind.is_integer() and not as_spelt):
+            return series.to_numpy().astype(float, copy=False)
+        if kind.is_nested() or (kind.is_temporal() and not as_spelt):
+            raise _unusable(name, kind)
+        text = series.cast(str)
+        declared = str(kind).startswith("Enum")
+        values = kind.categories if declared else text.drop_nulls().unique()
+        codes = text.replace_strict(values, range(len(values)), default=-1, return_dtype=int)
+        if declared or not str(kind).startswith("Categorical"):
+            return factor_of(codes.to_numpy(), values.to_list(), declared)
+        return factor_of(codes.to_numpy(), values.to_list())._replace(ordered_by_user=True)
