@@ -18,10 +18,10 @@ from jglmm.tables.text import Factor, factor_of
 _CSV = "read_csv({}, header = false, all_varchar = true)"
 _PARQUET = "read_parquet({})"
 # A cell that is no plain number becomes infinite, which sends its column on as text.
-_AS_NUMBER = """CASE WHEN COLUMNS(*) = '' THEN 'nan'::DOUBLE
-    WHEN contains(COLUMNS(*), '_') THEN 'inf'::DOUBLE
-    ELSE coalesce(TRY_CAST(COLUMNS(*) AS DOUBLE), 'inf'::DOUBLE) END"""
-_AS_TEXT = "coalesce(nullif(trim(COLUMNS(*)::VARCHAR), 'NA'), '')"
+_AS_NUMBER = """CASE WHEN cell = '' THEN 'nan'::DOUBLE
+    WHEN contains(cell, '_') THEN 'inf'::DOUBLE
+    ELSE coalesce(TRY_CAST(cell AS DOUBLE), 'inf'::DOUBLE) END"""
+_AS_TEXT = "coalesce(nullif(trim(cell), 'NA'), '')"
 
 
 class File:
@@ -55,21 +55,24 @@ class File:
     def columns(self, names: Sequence[str], labels: Collection[str]) -> dict[str, Any]:
         """Floats where every cell is a plain number or missing, and text otherwise."""
         floats = [name for name in names if name in self._floats]
-        found: dict[str, Any] = self._fetch(floats, "coalesce(COLUMNS(*), 'nan'::DOUBLE)")
+        found: dict[str, Any] = self._fetch(floats, "DOUBLE", "coalesce(cell, 'nan'::DOUBLE)")
         tried = [name for name in names if name not in found and name not in labels]
-        numbers = self._fetch(tried, _AS_TEXT, _AS_NUMBER)
+        numbers = self._fetch(tried, "VARCHAR", _AS_TEXT, _AS_NUMBER)
         found |= {name: values for name, values in numbers.items() if not np.isinf(values).any()}
-        texts = self._fetch([name for name in names if name not in found], _AS_TEXT)
+        texts = self._fetch([name for name in names if name not in found], "VARCHAR", _AS_TEXT)
         return found | {name: _factor(values) for name, values in texts.items()}
 
-    def _fetch(self, names: list[str], *conversions: str) -> dict[str, np.ndarray]:
+    def _fetch(self, names: list[str], kind: str, *conversions: str) -> dict[str, np.ndarray]:
+        """Convert the cells as one long column, since planning a wide query is slow."""
         if not names:
             return {}
-        query = f"SELECT {', '.join(f'#{self._position[n]}' for n in names)} FROM {self._rows}"
+        row = ", ".join(f"#{self._position[name]}::{kind}" for name in names)
+        query = f"SELECT unnest([{row}]) AS cell FROM {self._rows}"
         for conversion in conversions:
-            query = f"SELECT {conversion} FROM ({query})"
+            query = f"SELECT {conversion} AS cell FROM ({query})"
         with self._reading() as sql:
-            return dict(zip(names, sql(query).fetchnumpy().values(), strict=True))
+            cells = sql(query).fetchnumpy()["cell"].reshape(-1, len(names))
+        return dict(zip(names, np.ascontiguousarray(cells.T), strict=True))
 
     @contextmanager
     def _reading(self) -> Iterator[Any]:
