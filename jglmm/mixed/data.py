@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from jglmm.families import Response
 from jglmm.numerics.precision import require_float64
+from jglmm.numerics.small import short_sum
 
 
 class Data(NamedTuple):
@@ -46,6 +47,10 @@ class Data(NamedTuple):
     def to_rows(self, subjects: Array) -> Array:
         """Repeat (n, ...) to (N, ...)."""
         return subjects.at[self.subject].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def random_part(self, effects: Array) -> Array:
+        """z_ij'b_i for each row, from b of shape (n, q)."""
+        return short_sum(self.z * self.to_rows(effects))
 
 
 class Terms(NamedTuple):

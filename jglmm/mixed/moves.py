@@ -1,0 +1,185 @@
+"""The moves that the polish may try from a fitted model, with the change that each promises.
+
+A move adds, drops or swaps fixed terms, or adds or drops a random term. Columns p to 2p - 1 stand
+for the subject means of columns 0 to p - 1. A mean is on offer while its column is selected: a
+covariate that merely correlates with the random intercept then loses its place to its mean.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jglmm.families import Family
+from jglmm.mixed.candidates import Candidates
+from jglmm.mixed.criterion import Prices
+from jglmm.mixed.fixed_step import term_totals
+from jglmm.mixed.loop import Estimate, matching, members
+from jglmm.mixed.screening import Entry, entry_gains, screen, worth_of_effects
+from jglmm.mixed.tuning import entry_prices
+from jglmm.mixed.working import Precision, precision, pseudo_response
+from jglmm.numerics.small import matvec, restrict, short_sum, solve_on, take, top
+
+# A move is fitted if its promise is within these shares of paying for itself.
+_ADD_FIXED, _DROP_FIXED, _ADD_RANDOM, _DROP_RANDOM = 0.75, 1.4, 0.55, 1.6
+
+
+class Moves(NamedTuple):
+    """M moves. Each switches up to two fixed terms and one random term; -1 is none."""
+
+    change: Array  # (M,) the predicted change in the criterion; infinite if not worth a fit
+    fixed: Array  # (M,) term labels
+    other_fixed: Array
+    random: Array
+
+
+class Outlook(NamedTuple):
+    moves: Moves
+    entry: Entry
+    outliers: Array  # (N,) rows to set aside
+    too_wide: Array  # the width of a promising term that cannot fit
+
+
+def fixed_label(c: Candidates, index: Array) -> Array:
+    """The term of each column or subject mean."""
+    p = len(c.terms.fixed_term)
+    return jnp.where(index >= p, p, 0) + take(c.terms.fixed_term, original(index, p), -1)
+
+
+def original(index: Array, p: int) -> Array:
+    return jnp.where(index >= p, index - p, index)
+
+
+def columns_or_means(c: Candidates, index: Array) -> Array:
+    p = len(c.terms.fixed_term)
+    column = original(index, p)
+    means = c.data.to_rows(take(c.means, column))
+    return c.x.take(column).apply(jnp.where(index >= p, means, take(c.data.x, column)))
+
+
+@jax.jit(static_argnames=("family", "hierarchy"))
+def outlook(
+    c: Candidates,
+    family: Family,
+    prices: Prices,
+    model: Estimate,
+    modes: Array,
+    row_score: Array,
+    hierarchy: bool,
+) -> Outlook:
+    """Look around from a Laplace fit, given its modes and its rows' scores."""
+    data, term = c.data, c.terms.random_term
+    working = pseudo_response(data, family, model.eta, model.dispersion)
+    p = precision(c.on(model.random), working.weight, model.factor)
+    fixed, random = members(model.fixed, len(prices.width)), members(model.random, len(term))
+    has_parent = (c.terms.parent >= 0) & hierarchy
+    locked = c.terms.fixed_forced | c.parents(random & has_parent)
+    fixed_moves, saving, too_wide = _fixed_moves(c, p, prices, model, row_score, fixed, locked)
+
+    residual = working.response - (model.eta - data.offset)
+    entry = entry_gains(c, p, working.weight * residual, has_parent, modes)
+    width = term_totals(jnp.ones(len(term)), term)
+    others = jnp.sum(take(c.terms.block, model.random, -1) == c.terms.block[:, None], 1)
+    others = jnp.where(random, others - width, others)
+    price = width * (prices.random + prices.covariance * (others + (width - 1) / 2))
+    first = c.slope_allowed & (term == jnp.arange(len(term)))
+
+    gain = term_totals(entry.gain, term)
+    cost = price + entry_prices(c, prices, has_parent, fixed)
+    promising = first & ~random & (gain > _ADD_RANDOM * cost)
+    none = jnp.full_like(term, -1)
+    additions = Moves(jnp.where(promising, cost - gain, jnp.inf), none, none, term)
+
+    slots = model.random
+    totals = p.totals(residual) + matvec(p.information, model.effects)
+    loss = worth_of_effects(p, totals, take(term, slots, -1))
+    pinned = c.terms.random_forced | (c.z.intercept & (random.sum() > 1))
+    parent = take(jnp.where(has_parent, c.terms.parent, -1), slots, -1)
+    label, cost = take(term, slots, -1), take(price, slots)
+    loose = take(first & ~pinned, slots)
+    alone = jnp.where(loose & (loss < _DROP_RANDOM * cost), loss - cost, jnp.inf)
+    # Dropping a slope frees its fixed effect, which may be worth dropping too.
+    freed = matvec(matching(parent, model.fixed), saving)
+    cost, none = cost + freed, jnp.full_like(slots, -1)
+    together = jnp.where(loose & (freed > 0) & (loss < _DROP_RANDOM * cost), loss - cost, jnp.inf)
+    drops = Moves(alone, none, none, label), Moves(together, fixed_label(c, parent), none, label)
+
+    moves = Moves(*map(jnp.concatenate, zip(*fixed_moves, additions, *drops, strict=True)))
+    return Outlook(moves, entry, _outliers(c, family, prices, model, p.leverage()), too_wide)
+
+
+def _fixed_moves(
+    c: Candidates,
+    p: Precision,
+    prices: Prices,
+    model: Estimate,
+    row_score: Array,
+    fixed: Array,
+    locked: Array,
+) -> tuple[list[Moves], Array, Array]:
+    """Moves on fixed terms, and what dropping each selected term would save."""
+    size, capacity, data = len(fixed), len(model.fixed), c.data
+    scores = data.to_rows(data.subject_weight) * row_score
+    index, too_wide = screen(c, p, prices, scores, jnp.zeros(size), ~fixed, capacity, capacity)
+    varies = (c.between_share < 1 - 1e-9) & (c.between_share > 1e-9)
+    has_mean = take(varies, model.fixed, False) & (model.fixed < size)
+    has_mean &= short_sum(matching(model.fixed + size, model.fixed)) == 0
+    index = jnp.concatenate([model.fixed, jnp.where(has_mean, model.fixed + size, -1), index])
+    columns, label = columns_or_means(c, index), fixed_label(c, index)
+    gram, score, k = p.gram(columns), scores @ columns, capacity
+
+    # Regress the other columns on the selected ones.
+    inside = model.fixed >= 0
+    solved = solve_on(gram[:k, :k], inside, jnp.hstack([jnp.eye(k), gram[:k, k:]]))
+    covariance, regression = solved[:, :k], solved[:, k:]
+    remainder = gram[k:, k:] - gram[k:, :k] @ regression + 1e-8 * jnp.diag(jnp.diag(gram)[k:])
+    score = score[k:] - score[:k] @ regression
+    loss = _term_statistics(covariance, model.beta, label[:k])
+    gain = _term_statistics(remainder, score, label[k:])
+
+    column = original(index, size)
+    price, single = take(prices.fixed, column), take(prices.width, column) == 1
+    first = (label == index) & (index >= 0)
+    forced = take(c.terms.fixed_forced, column[:k]) & (model.fixed < size)
+    loose = first[:k] & ~(take(locked, column[:k]) & (model.fixed < size))
+    drop = jnp.where(loose & (loss < _DROP_FIXED * price[:k]), loss - price[:k], jnp.inf)
+    add = jnp.where(first[k:] & (gain > _ADD_FIXED * price[k:]), price[k:] - gain, jnp.inf)
+
+    variance = jnp.where(inside, jnp.diag(covariance), 1.0)[:, None]
+    after = (score + regression * model.beta[:, None] / variance) ** 2 / (
+        jnp.diag(remainder) + regression**2 / variance + 1e-300
+    )
+    swappable = (loose & single[:k])[:, None] & first[k:] & single[k:] & (index[k:] < size)
+    swap = jnp.where(swappable, loss[:, None] - after, jnp.inf)
+    best = jnp.min(swap, 1)
+    none = jnp.full_like(label, -1)
+    moves = [
+        Moves(jnp.concatenate([drop, add]), label, none, none),
+        Moves(
+            jnp.where(best < 0.5, best, jnp.inf),
+            label[:k],
+            label[k:][jnp.argmin(swap, 1)],
+            none[:k],
+        ),
+    ]
+    return moves, jnp.where(forced, 0.0, price[:k] - loss), too_wide
+
+
+def _term_statistics(matrix: Array, vector: Array, label: Array) -> Array:
+    """For each column, v' M^-1 v over the columns of its term."""
+    together = label[:, None] == label
+    return matvec(together, vector * solve_on(matrix * together, label >= 0, vector))
+
+
+def _outliers(
+    c: Candidates, family: Family, prices: Prices, model: Estimate, leverage: Array
+) -> Array:
+    """Each subject's worst row, if leaving it out would gain more than the price of an outlier."""
+    data, response = c.data, c.data.response
+    best = family.kernel(response, family.start(response), model.dispersion)
+    deviance = 2 * (best - family.kernel(response, model.eta, model.dispersion))
+    share = leverage / jnp.maximum(data.weight, 1.0)
+    gain = jnp.where(data.weight > 0, deviance / jnp.maximum(1 - share, 0.05), 0.0)
+    worst = jnp.zeros_like(data.subject_weight).at[data.subject].max(gain)
+    return (gain > prices.outlier) & (gain >= data.to_rows(worst))

@@ -1,0 +1,161 @@
+"""The polish: the loop proposes a model, and the criterion decides.
+
+It fits the proposal by Laplace's method with a full D, tries the most promising move, and keeps
+the move if the criterion falls. It stops when no promising move is left. Rows that are gross
+outliers are set aside, so that one wrong number cannot buy a random slope.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jglmm.families import Family
+from jglmm.mixed.candidates import Candidates
+from jglmm.mixed.criterion import Prices
+from jglmm.mixed.loop import Estimate, matching, members
+from jglmm.mixed.maximise import Model, maximise, modes_of, unpack, warm_start
+from jglmm.mixed.moves import Moves, Outlook, columns_or_means, original, outlook
+from jglmm.numerics.small import choose, matmul, matvec, short_sum, take, top
+from jglmm.numerics.status import Status, first_failure
+
+_TOLERANCE = 0.02  # on the criterion
+_OUTLIER_ROUNDS = 5
+
+
+class Polished(NamedTuple):
+    model: Estimate
+    criterion: Array
+    outliers: Array  # (N,)
+    wanted: tuple[Array, Array]
+    fits: Array
+    status: Array
+
+
+class _State(NamedTuple):
+    model: Estimate
+    modes: Array
+    criterion: Array  # infinite while the model awaits its fit
+    outlook: Outlook
+    outliers: Array
+    rounds: Array  # of setting rows aside
+    wanted: tuple[Array, Array]
+    fits: Array
+
+
+def _moved(c: Candidates, s: _State, move: Moves, hierarchy: bool) -> tuple[Estimate, Array, Array]:
+    """The model after `move`, as a start for its fit, and how many slots of each kind it needs."""
+    old, term, entry = s.model, c.terms.fixed_term, s.outlook.entry
+    size = len(term)
+    random = members(old.random, len(c.terms.parent))
+    random = c.complete(random ^ (c.terms.random_term == move.random))
+    labels = jnp.concatenate([term, term + size])
+    fixed = members(old.fixed, 2 * size) ^ (labels == move.fixed) ^ (labels == move.other_fixed)
+    if hierarchy:
+        fixed |= jnp.pad(c.parents(random), (0, size))
+    index, slots = top(fixed, len(old.fixed)), top(random, len(old.random))
+
+    moved = matching(slots, old.random)
+    new = (slots >= 0) & (short_sum(moved) == 0)
+    loading = matmul(moved, old.factor) + new[:, None] * take(entry.loading.T, slots).T
+    model = old._replace(
+        fixed=index,
+        beta=matvec(matching(index, old.fixed), old.beta),
+        random=slots,
+        factor=jnp.hstack([loading, jnp.diag(new * jnp.sqrt(take(entry.variance, slots)))]),
+        effects=matvec(loading, s.modes),
+    )
+    return model, fixed.sum(dtype=jnp.int32), random.sum(dtype=jnp.int32)
+
+
+def polish(
+    c: Candidates, family: Family, prices: Prices, first: Estimate, skip: Array, hierarchy: bool
+) -> Polished:
+    """Search from `first`, unless `skip`."""
+    capacity = len(first.fixed), len(first.random)
+    max_fits = 30 + 4 * sum(capacity)
+
+    def without(outliers: Array) -> Candidates:
+        return c._replace(data=c.data._replace(weight=jnp.where(outliers, 0.0, c.data.weight)))
+
+    def attempt(s: _State) -> _State:
+        moves, unfitted = s.outlook.moves, jnp.isinf(s.criterion)
+        next_move = jnp.argmin(moves.change)
+        move = Moves(*(jnp.where(unfitted, -1, field[next_move]) for field in moves))
+        trial, *wanted = _moved(c, s, move, hierarchy)
+        fits = (wanted[0] <= capacity[0]) & (wanted[1] <= capacity[1])
+
+        kept, pattern = without(s.outliers), c.free(trial.random)
+        data = kept.on(trial.random)._replace(x=columns_or_means(c, trial.fixed))
+        model = Model(
+            data, trial.fixed >= 0, pattern, jnp.asarray(family.dispersion is not None), c.unit
+        )
+        price = prices.of_fixed(original(trial.fixed, len(prices.width))) + prices.of_random(
+            pattern
+        )
+        goal = jnp.where(fits, (price - s.criterion) / 2, jnp.inf)
+        best = maximise(family, model, *warm_start(family, model, trial), _TOLERANCE, goal, 1)
+        criterion = price - 2 * best.point.loglik - best.decrement
+        better = fits & (criterion < s.criterion - _TOLERANCE)
+
+        def accept() -> _State:
+            beta, factor, dispersion = unpack(family, model, best.theta)
+            effects = matvec(factor, best.point.modes)
+            fitted = Estimate(
+                trial.fixed, beta, trial.random, factor, effects, dispersion, best.point.eta
+            )
+            ahead = outlook(
+                kept, family, prices, fitted, best.point.modes, best.point.row_score, hierarchy
+            )
+            set_aside = jnp.any(ahead.outliers) & (s.rounds < _OUTLIER_ROUNDS)
+            return s._replace(
+                model=fitted,
+                modes=best.point.modes,
+                criterion=jnp.where(set_aside, jnp.inf, criterion),
+                outlook=ahead,
+                outliers=s.outliers | (set_aside & ahead.outliers),
+                rounds=s.rounds + set_aside,
+            )
+
+        def reject() -> _State:
+            left = moves._replace(change=moves.change.at[next_move].set(jnp.inf))
+            return s._replace(
+                outlook=s.outlook._replace(moves=left),
+                criterion=jnp.where(unfitted, jnp.nan, s.criterion),
+            )
+
+        return lax.cond(better, accept, reject)._replace(wanted=tuple(wanted), fits=s.fits + 1)
+
+    def has_room(s: _State) -> Array:
+        return (s.wanted[0] <= capacity[0]) & (s.wanted[1] <= capacity[1])
+
+    def unfinished(s: _State) -> Array:
+        return jnp.isinf(s.criterion) | jnp.any(s.outlook.moves.change < jnp.inf)
+
+    modes = modes_of(first.factor, first.effects)
+    shapes = outlook.eval_shape(c, family, prices, first, modes, first.eta, hierarchy)
+    zero = jnp.int32(0)
+    last = lax.while_loop(
+        lambda s: (
+            unfinished(s) & has_room(s) & ~skip & ~jnp.isnan(s.criterion) & (s.fits < max_fits)
+        ),
+        attempt,
+        _State(
+            model=first,
+            modes=modes,
+            criterion=jnp.full((), jnp.inf),
+            outlook=jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes),
+            outliers=jnp.zeros(len(first.eta), bool),
+            rounds=zero,
+            wanted=(zero, zero),
+            fits=zero,
+        ),
+    )
+    wanted = jnp.maximum(last.wanted[0], jnp.int32(last.outlook.too_wide)), last.wanted[1]
+    status = first_failure(
+        (~has_room(last._replace(wanted=wanted)), Status.CAPACITY),
+        (jnp.isnan(last.criterion), Status.NON_FINITE),
+        (unfinished(last), Status.STEP_LIMIT),
+    )
+    return Polished(last.model, last.criterion, last.outliers, wanted, last.fits, status)

@@ -1,0 +1,182 @@
+"""Tuned selection of fixed and random effects: the loop, the polish and the refit."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jglmm import families, penalties
+from jglmm.families import Family
+from jglmm.mixed import loop, tuning
+from jglmm.mixed import polish as polishing
+from jglmm.mixed.candidates import Candidates, prepare
+from jglmm.mixed.criterion import prices
+from jglmm.mixed.data import Capacity, Data, Terms
+from jglmm.mixed.fit import Fit, nodes_for, refit
+from jglmm.mixed.loop import Estimate
+from jglmm.mixed.tuning import Path
+from jglmm.numerics.precision import require_float64
+from jglmm.numerics.small import spread, take
+from jglmm.numerics.status import Status, first_failure
+from jglmm.penalties import Penalty
+
+RANDOM_STEPS = ("likelihood", "group")
+_OVERDISPERSED = 2.33  # the z statistic at which extra variance is reported: a 1% test
+
+
+class Selection(NamedTuple):
+    """The selected model in the user's columns."""
+
+    fixed: Array  # (p,) true where selected
+    random: Array  # (q,)
+    beta: Array  # (p,) from the refit; zero where not selected
+    se: Array  # (p,) from the refit, so it ignores the selection
+    fixed_index: Array  # (capacity.fixed,) the selected columns in rising order, then -1
+    random_index: Array  # (capacity.random,)
+    fit: Fit | None  # on those columns
+    overdispersed: Array  # whether the refit is of `families.overdispersed(family)`
+    criterion: Array
+    status: Array
+    iterations: Array  # passes of the loop
+    change: Array  # the 2-norm of its last change in standardised (beta, D)
+    fits: Array  # models that the polish fitted
+    needed: Capacity  # under the status CAPACITY, run again with at least this
+    outliers: Array  # (N,) rows that the search set aside; the refit uses them
+    between: Array  # (p,) true where a column's subject mean has an effect of its own
+    fixed_path: Path
+    random_path: Path
+
+
+@jax.jit(
+    static_argnames=(
+        "family", "penalty", "random_step", "hierarchy", "overdispersion", "polish", "capacity",
+        "method", "nodes",
+    )
+)  # fmt: skip
+def select(
+    data: Data,
+    family: Family,
+    terms: Terms = Terms(),
+    *,
+    penalty: Penalty = penalties.scad(),
+    random_step: str = "likelihood",
+    hierarchy: bool = True,
+    overdispersion: bool = True,
+    polish: bool = True,
+    capacity: Capacity = Capacity(),
+    method: str | None = "laplace",
+    nodes: int | None = None,
+) -> Selection:
+    """Select columns of `data.x` and `data.z`, and refit the selected model.
+
+    Args:
+        random_step: "group" runs the path of (8); "likelihood" is faster and more accurate.
+        hierarchy: a selected random slope brings its fixed effect along.
+        overdispersion: allow counts and binomial trials extra variance.
+        polish: improve on the loop's model by adding, dropping and swapping terms.
+        capacity: the most columns the model can hold. If it wants more, the status is CAPACITY.
+        method, nodes: of the refit, as in `fit`. None skips the refit.
+
+    Derivatives are those of the refit: they hold while the selected set stays the same.
+    """
+    require_float64()
+    if random_step not in RANDOM_STEPS:
+        raise ValueError(f"unknown random_step {random_step!r}: choose from {RANDOM_STEPS}")
+    p, q = data.x.shape[1], data.z.shape[1]
+    room = Capacity(min(capacity.fixed, 2 * p), min(capacity.random, q))
+    if method is not None:
+        nodes = nodes_for(family, method, nodes, len(data.y), room.random)
+    wider = families.overdispersed(family, data.trials is not None) if overdispersion else family
+
+    c = prepare(lax.stop_gradient(data), wider, terms)
+    price = prices(c)
+    steps = loop.Steps(
+        partial(tuning.tuned_fixed_step, prices=price, penalty=penalty, hierarchy=hierarchy),
+        partial(tuning.likelihood_step, prices=price, hierarchy=hierarchy)
+        if random_step == "likelihood"
+        else partial(tuning.group_step, prices=price, penalty=penalty, hierarchy=hierarchy),
+        diagonal=True,
+    )
+    first = loop.start(c, wider, min(room.fixed, p), room.random)
+    # The polish takes over from a loop that is merely close.
+    ending = loop.iterate(c, wider, price, steps, first, *((0.2, 30) if polish else (1e-3, 100)))
+    model, criterion, wanted = ending.outcome[:3]
+    model, status = _with_room(model, room.fixed), ending.status
+    outliers, fits = jnp.zeros(len(data.y), bool), jnp.int32(0)
+    if polish:
+        full = status == Status.CAPACITY
+        model = jax.tree.map(
+            partial(jnp.where, status == Status.NON_FINITE), _with_room(first, room.fixed), model
+        )
+        polished = polishing.polish(c, wider, price, model, full, hierarchy)
+        model, criterion, outliers, fits = (
+            polished.model,
+            polished.criterion,
+            polished.outliers,
+            polished.fits,
+        )
+        wanted = jax.tree.map(partial(jnp.where, full), wanted, polished.wanted)
+        status = first_failure((full, status), (True, polished.status))
+
+    between = spread(model.fixed >= p, jnp.where(model.fixed >= p, model.fixed - p, -1), p)
+    index = jnp.where(model.fixed >= p, -1, model.fixed)
+    model = model._replace(beta=jnp.where(index >= 0, model.beta, 0.0))
+    extra = jnp.asarray(False)
+    if wider is not family:
+        extra = _is_overdispersed(c, wider, model, outliers)
+        model = model._replace(dispersion=jnp.where(extra, model.dispersion, 0.0))
+
+    fitted, beta, se = None, c.x.coefficients(spread(model.beta, index, p)), jnp.full(p, jnp.nan)
+    if method is not None:
+        assert nodes is not None
+        chosen = data._replace(x=take(data.x, index), z=take(data.z, model.random))
+        blocks = Terms(block=take(c.terms.block, model.random))
+        first = model._replace(fixed=_positions(index), random=_positions(model.random))
+        fitted = refit(
+            chosen, wider, blocks, first, extra | (wider is family), status, method, nodes
+        )
+        beta, se, status = spread(fitted.beta, index, p), spread(fitted.se, index, p), fitted.status
+    return Selection(
+        fixed=loop.members(index, p),
+        random=loop.members(model.random, q),
+        beta=beta,
+        se=se,
+        fixed_index=index,
+        random_index=model.random,
+        fit=fitted,
+        overdispersed=extra,
+        criterion=criterion,
+        status=status,
+        iterations=ending.iterations,
+        change=ending.outcome.change,
+        fits=fits,
+        needed=Capacity(*wanted),
+        outliers=outliers,
+        between=between,
+        fixed_path=ending.outcome.reports[0],
+        random_path=ending.outcome.reports[1],
+    )
+
+
+def _with_room(model: Estimate, slots: int) -> Estimate:
+    """Add empty fixed slots, for subject means."""
+    more = (0, slots - len(model.fixed))
+    return model._replace(
+        fixed=jnp.pad(model.fixed, more, constant_values=-1), beta=jnp.pad(model.beta, more)
+    )
+
+
+def _positions(index: Array) -> Array:
+    return jnp.where(index >= 0, jnp.arange(len(index), dtype=jnp.int32), -1)
+
+
+def _is_overdispersed(c: Candidates, family: Family, model: Estimate, outliers: Array) -> Array:
+    """Whether the extra variance is clearly above zero. A gross outlier counts as extra variance."""
+    data = c.data
+    weight, slope = families.with_slope(
+        lambda phi: family.weight(data.response, model.eta, phi), model.dispersion
+    )
+    information = data.row_weight @ (slope / jnp.maximum(weight, 1e-100)) ** 2 / 2
+    return (model.dispersion * jnp.sqrt(information) > _OVERDISPERSED) | jnp.any(outliers)
