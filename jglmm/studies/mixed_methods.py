@@ -1,0 +1,123 @@
+"""The mixed-model estimators as methods of a study."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jglmm import families, mixed, penalties
+from jglmm.mixed.data import Capacity, Data
+from jglmm.numerics.buckets import bucket
+from jglmm.studies.mixed_design import MixedSample
+from jglmm.studies.settings import require
+
+Z_95 = 1.959963984540054
+
+Outcome = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class _Method:
+    family: str | None = None  # default: the design's
+    rows: Literal["all", "respondents"] = "all"
+
+    def __post_init__(self) -> None:
+        if self.family:
+            families.get(self.family)
+
+    def _problem(self, sample: MixedSample) -> tuple[Data, families.Family]:
+        data = sample.data
+        if self.rows == "respondents":
+            data = data._replace(weight=data.weight * sample.seen)
+        return data, families.get(self.family or sample.family, sample.link)
+
+
+@dataclass(frozen=True)
+class _Selector(_Method):
+    penalty: str = "scad"
+    capacity: tuple[int, int] = (Capacity().fixed, Capacity().random)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        penalties.get(self.penalty)
+        require(min(self.capacity) > 0, "capacity must be at least 1")
+
+    def _options(self) -> dict[str, Any]:
+        return {"penalty": penalties.get(self.penalty), "capacity": Capacity(*self.capacity)}
+
+    def enlarged(self, outcome: Mapping[str, Any]) -> Self | None:
+        """The same method with more room, or None if it has room for every column."""
+        columns = len(outcome["fixed"]), len(outcome["random"])
+        needed = outcome.get("needed", [2 * size for size in self.capacity])
+        fixed, random = (
+            max(size, bucket(min(int(need), most), size, per_doubling=1))
+            for size, need, most in zip(self.capacity, needed, columns, strict=True)
+        )
+        return None if (fixed, random) == self.capacity else replace(self, capacity=(fixed, random))
+
+
+@dataclass(frozen=True)
+class Select(_Selector):
+    """`mixed.select`: tuned selection, then the refit and its Wald intervals."""
+
+    random_step: Literal["likelihood", "group"] = "likelihood"
+    hierarchy: bool = True
+    overdispersion: bool = True
+    polish: bool = True
+    refit: Literal["laplace", "agq", "pql"] = "laplace"
+
+    def __call__(self, sample: MixedSample, key: Array) -> Outcome:
+        result = mixed.select(
+            *self._problem(sample),
+            **self._options(),
+            random_step=self.random_step,
+            hierarchy=self.hierarchy,
+            overdispersion=self.overdispersion,
+            polish=self.polish,
+            method=self.refit,
+        )
+        return (
+            _wald(result.beta, result.se) | _selected(result) | {"needed": jnp.array(result.needed)}
+        )
+
+
+@dataclass(frozen=True)
+class Penalised(_Selector):
+    """`mixed.penalised`: the source's estimator at given levels. It has no intervals."""
+
+    fixed_level: float = 2.5
+    random_level: float = 1.2
+    start: Literal["data", "source"] = "data"
+
+    def __call__(self, sample: MixedSample, key: Array) -> Outcome:
+        levels = self.fixed_level, self.random_level
+        result = mixed.penalised(
+            *self._problem(sample), *levels, start=self.start, **self._options()
+        )
+        return {"estimate": result.beta} | _selected(result)
+
+
+@dataclass(frozen=True)
+class Oracle(_Method):
+    """`mixed.fit`, told the true model."""
+
+    refit: Literal["laplace", "agq", "pql"] = "laplace"
+
+    def __call__(self, sample: MixedSample, key: Array) -> Outcome:
+        data, family = self._problem(sample)
+        true = data._replace(x=data.x[:, sample.true_fixed], z=data.z[:, sample.true_random])
+        fit = mixed.fit(true, family, method=self.refit)
+        place = jnp.zeros(data.x.shape[1]).at[sample.true_fixed]
+        return _wald(place.set(fit.beta), place.set(fit.se)) | {"status": fit.status}
+
+
+def _wald(beta: Array, se: Array) -> Outcome:
+    """A column that was not selected has the interval [0, 0]."""
+    half = jnp.where(beta == 0, 0.0, Z_95 * se)
+    return {"estimate": beta, "se": se, "lower": beta - half, "upper": beta + half}
+
+
+def _selected(result: Any) -> Outcome:
+    return {name: getattr(result, name) for name in ("fixed", "random", "status", "iterations")}
