@@ -38,7 +38,6 @@ class Fit(NamedTuple):
     multiplier: Array  # (q,)
     weights: Array  # (n,)
     status: Array
-    iterations: Array
     bracket: Array | None = None  # as given to `fit`; marks rows that jump in theta
 
     @property
@@ -67,7 +66,8 @@ def fit(
         adjusted: maximise the adjusted ratio.
 
     The status is COLLINEAR for dependent moments, NOT_IDENTIFIED if the moments do not move with
-    some direction of theta, and INFEASIBLE if no theta was found inside the hull.
+    some direction of theta, SEPARATION if the root is at infinity, and INFEASIBLE if no theta was
+    found inside the hull.
     """
     require_float64()
     start = jnp.asarray(start, float)
@@ -91,7 +91,7 @@ def _fit(
         return _fit_by_bisection(Equations(rows, data, weight), bracket)
 
     fixed, start = jax.lax.stop_gradient((equations, start))
-    found = _match_moments(fixed, start, n * q)
+    found = _match_moments(fixed, start, n * q, exact=q == p)
     multiplier = jnp.zeros(q)
     if q > p:
         found = _search(fixed, found.point, multiplier)
@@ -99,6 +99,7 @@ def _fit(
     second_moment, information = _information(fixed, found.point, multiplier, n * q)
     flaw = flaws(second_moment, fixed(found.point)[1])
     status = first_failure(
+        (found.status == Status.SEPARATION, Status.SEPARATION),
         (~succeeded(flaw), flaw),
         (is_singular(information), Status.NOT_IDENTIFIED),
         (True, found.status),
@@ -114,7 +115,7 @@ def _fit(
     statistic, weights = ratio(multiplier, *equations(theta), status)
     cov = solve_definite(_information(equations, theta, multiplier, n * q)[1], jnp.eye(p))
     p_value = chi_square_tail(statistic, q - p)
-    return Fit(theta, cov, statistic, p_value, multiplier, weights[:n], status, found.iterations)
+    return Fit(theta, cov, statistic, p_value, multiplier, weights[:n], status)
 
 
 def chi_square_tail(statistic: Array, df: int) -> Array:
@@ -138,10 +139,15 @@ def _information(
     return second_moment, slope.T @ solve_definite(second_moment, slope)
 
 
-def _match_moments(equations: Equations, start: Array, elements: int) -> Descent:
-    """Two-step GMM, by Gauss-Newton. If q = p, that is the root of the rows' sum."""
+def _match_moments(equations: Equations, start: Array, elements: int, exact: bool) -> Descent:
+    """Iterated GMM, by Gauss-Newton. If q = p, that is the root of the rows' sum.
 
-    def one_round(_: Array, last: Descent) -> Descent:
+    Each round weighs the moments by their covariance at its start. If a third round still moves a
+    root, the sum is only vanishing along with its spread: the root is at infinity.
+    """
+
+    def one_round(state: tuple[Array, Descent]) -> tuple[Array, Descent]:
+        count, last = state
         second_moment = gram(*equations(last.point))
         scale = jnp.diag(second_moment)
         # The ridge keeps a poor start usable. Dependent moments are reported afterwards.
@@ -155,12 +161,17 @@ def _match_moments(equations: Equations, start: Array, elements: int) -> Descent
             step = -solve_definite(slope.T @ slope, gradient)
             return Probe(total @ total / 2, step, -gradient @ step)
 
-        found = descend(probe, last.point)
-        return found._replace(iterations=last.iterations + found.iterations)
+        return count + 1, descend(probe, last.point)
+
+    def unfinished(state: tuple[Array, Descent]) -> Array:
+        count, last = state
+        return (count < 2) | ((count == 2) & exact & succeeded(last.status) & (last.iterations > 2))
 
     zero = jnp.zeros(())
-    first = Descent(start, Probe(zero, start, zero), jnp.int32(0), jnp.int32(0), jnp.bool_(False))
-    return jax.lax.fori_loop(0, 2, one_round, first)
+    first = Descent(start, Probe(zero, start, zero), jnp.int32(0), jnp.int32(0))
+    count, found = jax.lax.while_loop(unfinished, one_round, (jnp.int32(0), first))
+    runaway = (count == 3) & (found.iterations > 2)
+    return found._replace(status=first_failure((runaway, Status.SEPARATION), (True, found.status)))
 
 
 def _search(equations: Equations, start: Array, multiplier: Array) -> Descent:
@@ -179,7 +190,7 @@ def _search(equations: Equations, start: Array, multiplier: Array) -> Descent:
 
     zero = jnp.zeros(())
     probe = Probe(zero, start, zero, cold(start, multiplier))
-    first = Descent(start, probe, jnp.int32(0), jnp.int32(0), jnp.bool_(False))
+    first = Descent(start, probe, jnp.int32(0), jnp.int32(0))
     return jax.lax.while_loop(unfinished, attempt, (jnp.int32(0), first))[1]
 
 
@@ -192,7 +203,7 @@ def _fit_by_bisection(equations: Equations, bracket: Array) -> Fit:
     def reaching(level: ArrayLike, steps: int) -> Array:
         return bisect(lambda at: sign * equations.total(at[None])[0] >= level, bracket, steps)
 
-    theta = reaching(0.0, 60)[None]
+    theta = reaching(-1e-13 * jnp.abs(ends).sum(), 60)[None]  # zero, up to rounding
     rows, weight = equations(theta)
     spread = jnp.sqrt(gram(rows, weight))[0, 0]
     low, high = jax.lax.map(lambda side: reaching(side * 2 * spread, 30), jnp.array([-1.0, 1.0]))
@@ -203,9 +214,7 @@ def _fit_by_bisection(equations: Equations, bracket: Array) -> Fit:
     cov = jnp.square((high - low) / 4).reshape(1, 1)
     statistic, weights = ratio(jnp.zeros(1), rows, weight, status)
     p_value = chi_square_tail(statistic, 0)
-    return Fit(
-        theta, cov, statistic, p_value, jnp.zeros(1), weights, status, jnp.int32(60), bracket
-    )
+    return Fit(theta, cov, statistic, p_value, jnp.zeros(1), weights, status, bracket)
 
 
 def bisect(reached: Callable[[Array], Array], bracket: Array, steps: int) -> Array:

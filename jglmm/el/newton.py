@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve
 
+from jglmm.numerics.small import choose
 from jglmm.numerics.status import Status, first_failure
 
 TOLERANCE = 1e-11  # on the decrement; the step that follows squares the error
@@ -32,7 +33,6 @@ class Descent(NamedTuple):
     probe: Probe
     status: Array
     iterations: Array
-    runaway: Array  # the decrement fell only linearly, as it does when the optimum is at infinity
 
 
 def descend(
@@ -44,37 +44,29 @@ def descend(
     """Minimise from `start`. Each pass takes one probe, so `probe` is compiled once."""
 
     def unfinished(state: tuple) -> Array:
-        _, best, _, _, count = state
+        _, best, _, count = state
         going = (best.decrement >= tolerance) & jnp.isfinite(best.value) & (count < MAX_STEPS)
         return (count == 0) | going
 
     def advance(state: tuple) -> tuple:
-        point, best, previous, length, count = state
+        point, best, length, count = state
         trial = point + length * best.step
         new = probe(trial, best.extra)
         gained = new.value <= best.value - length * best.decrement / 4
         accept = (count == 0) | (jnp.isfinite(new.value) & (gained | (best.decrement < TRUSTED)))
-        state = choose(
-            accept, (trial, new, best.decrement, 1.0), (point, best, previous, length / 2)
-        )
-        return *state, count + 1
+        return *choose(accept, (trial, new, 1.0), (point, best, length / 2)), count + 1
 
     infinity = jnp.asarray(jnp.inf, float)
     first = Probe(infinity, jnp.zeros_like(start), infinity, extra)
-    point, best, previous, _, count = jax.lax.while_loop(
-        unfinished, advance, (start, first, infinity, jnp.ones(()), jnp.int32(0))
+    point, best, _, count = jax.lax.while_loop(
+        unfinished, advance, (start, first, jnp.ones(()), jnp.int32(0))
     )
     broken = ~jnp.isfinite(best.value + best.decrement)
     status = first_failure(
         (broken, Status.NON_FINITE), (best.decrement >= tolerance, Status.STEP_LIMIT)
     )
     point = jnp.where(status == Status.CONVERGED, point + best.step, point)
-    return Descent(point, best, status, count, best.decrement > 0.1 * previous)
-
-
-def choose(condition: Array, yes: Any, no: Any) -> Any:
-    """`jnp.where` over a pytree."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+    return Descent(point, best, status, count)
 
 
 def cholesky(matrix: Array) -> Array:

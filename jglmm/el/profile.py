@@ -16,10 +16,11 @@ from jax.typing import ArrayLike
 
 from jglmm.el.lagrange import dual, maximise, ratio
 from jglmm.el.maximum import Fit, chi_square_tail
-from jglmm.el.newton import choose, solve_definite
+from jglmm.el.newton import solve_definite
 from jglmm.el.saddle import Equations, Local, Rows, cold, minimise, restricted
 from jglmm.numerics.implicit import implicit, mask_failed
 from jglmm.numerics.precision import require_float64
+from jglmm.numerics.small import choose
 from jglmm.numerics.status import Status, first_failure, succeeded
 
 MAX_STEPS = 60
@@ -215,7 +216,7 @@ def _cross(
         ok = succeeded(new.status)
         below = ok & (new.rise <= cut)
         inside = jnp.where(below, trial, inside)
-        # A failed search proves nothing while other coordinates are free: it may have started badly.
+        # With other coordinates free, a failed search may only have started badly.
         outside = jnp.where(~below & (ok | (len(origin.theta) == 1)), trial, outside)
         root = jnp.sqrt(new.rise)
         newton = trial + 2 * root * (jnp.sqrt(cut) - root) / new.slope

@@ -71,7 +71,7 @@ def cold(theta: Array, multiplier: Array) -> Local:
 
 def restricted(matrix: Array, free: Array) -> Array:
     """`matrix` among the free coordinates, and the identity elsewhere."""
-    return jnp.where(free[:, None] & free, matrix, jnp.eye(len(free)))
+    return jnp.where(jnp.outer(free, free), matrix, jnp.eye(len(free)))
 
 
 def minimise(
