@@ -11,6 +11,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -41,8 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.simplefilter("always", JglmmWarning)
         warnings.showwarning = lambda message, *_, **__: _say("warning", message)
         try:
-            _keep_compiled_programs()
-            return args.run(args) or 0
+            with _keeping_compiled_programs():
+                return args.run(args) or 0
         except (JglmmError, OSError, MemoryError) as error:
             _say("error", str(error) or "out of memory")
             return 1
@@ -88,9 +89,13 @@ def cache_folder() -> Path | None:
     return folder if os.access(folder, os.W_OK) else None
 
 
-def _keep_compiled_programs() -> None:
+def _keeping_compiled_programs() -> AbstractContextManager[None]:
     import jax
 
-    if not jax.config.jax_compilation_cache_dir and (folder := cache_folder()):
+    from jglmm.tables import programs
+
+    folder = cache_folder()
+    if folder and not jax.config.jax_compilation_cache_dir:
         jax.config.update("jax_compilation_cache_dir", str(folder / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    return programs.kept_in(folder)

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Collection, Iterable
 from itertools import islice
+from numbers import Integral
 
 
 class JglmmError(Exception):
@@ -48,3 +49,14 @@ def check_choice(option: str, value: object, choices: Collection[object]) -> Non
     """Refuse an option's value unless it is among the choices."""
     if value not in choices:
         raise InputError(f"{option} must be one of {listed(choices, 12)}, not {value!r}")
+
+
+def check_count(option: str, value: int, least: int, most: int = 1_000_000) -> None:
+    if not isinstance(value, Integral) or not least <= value <= most:
+        raise InputError(f"{option} must be a whole number from {least} to {most:,}, not {value!r}")
+
+
+def check_level(level: float) -> float:
+    if not 0 < level < 1:
+        raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+    return float(level)
