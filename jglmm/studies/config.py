@@ -11,6 +11,7 @@ from typing import Any
 
 from jglmm.studies.metrics import STANDARD
 from jglmm.studies.missing_design import MissingDesign
+from jglmm.studies.missing_methods import Baseline, Estimate
 from jglmm.studies.mixed_design import MixedDesign
 from jglmm.studies.mixed_methods import Oracle, Penalised, Select
 from jglmm.studies.settings import build, convert, require, require_known
@@ -21,6 +22,7 @@ MOST_DESIGNS = 10_000
 DESIGNS = {"mixed": MixedDesign, "missing": MissingDesign}
 METHODS: Mapping[str, Mapping[str, Any]] = {
     "mixed": {"select": Select, "penalised": Penalised, "oracle": Oracle},
+    "missing": {"estimate": Estimate, "baseline": Baseline},
 }
 
 Table = Mapping[str, Any]

@@ -50,7 +50,7 @@ def _covers(outcomes: Outcomes, truth: Truth) -> np.ndarray:
 
 
 def _exact(*parts: str) -> Metric:
-    def measure(outcomes: Outcomes, truth: Truth) -> np.ndarray:
+    def measure(outcomes: Outcomes, truth: Truth) -> Any:
         return np.hstack([outcomes[part] == getattr(truth, part) for part in parts]).all(axis=1)
 
     return Metric(measure, parts, failure=0.0)

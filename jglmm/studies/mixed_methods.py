@@ -87,6 +87,7 @@ class Select(_Selector):
 class Penalised(_Selector):
     """`mixed.penalised`: the source's estimator at given levels. It has no intervals."""
 
+    capacity: tuple[int, int] = (32, 8)
     fixed_level: float = 2.5
     random_level: float = 1.2
     start: Literal["data", "source"] = "data"

@@ -130,7 +130,7 @@ class Pipeline:
 def _check(cell: Cell, shapes: Mapping[str, tuple[int, ...]]) -> None:
     truth = cell.design.truth
     wanted = dict.fromkeys(("estimate", "lower", "upper"), truth.vector.shape) | {"status": ()}
-    wanted |= {"fixed": np.shape(truth.fixed), "random": np.shape(truth.random)}
+    wanted |= {part: np.shape(getattr(truth, part)) for part in ("fixed", "random")}
     for name, shape in shapes.items():
         if name in RESERVED:
             raise StudyError(f"method {cell.names[1]!r} returns {name!r}, a reserved name")

@@ -87,7 +87,7 @@ def _schedule(
     """Keep every worker supplied, and save results as they come, until no job has any gap."""
     running: dict[Future, _Job] = {}
     while True:
-        workers = place.count()
+        workers = place.size()
         for job in jobs:
             # One task more than the workers hides the time that saving takes.
             while job.gaps and job.pace and len(running) <= workers:

@@ -1,7 +1,6 @@
 """Check TOML values against a dataclass's fields, with errors that say where and what."""
 
 import dataclasses
-import difflib
 import math
 import types
 import typing
@@ -9,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from jglmm.studies.study import StudyError
+from jglmm.tables.errors import suggestion
 
 _WORDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 
@@ -25,9 +25,7 @@ def require_known(
     known = list(known)
     for name in names:
         if name not in known:
-            nearest = difflib.get_close_matches(str(name), known, n=1, cutoff=0)
-            hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
-            raise StudyError(f"unknown {what} {name!r} in {where}{hint}")
+            raise StudyError(f"unknown {what} {name!r} in {where}; {suggestion(str(name), known)}")
 
 
 def build(kind: Any, table: Mapping[str, Any], where: str) -> Any:

@@ -9,7 +9,6 @@ import os
 import platform
 import re
 import uuid
-import warnings
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -22,6 +21,7 @@ import pyarrow.parquet as pq
 from jglmm.studies.identity import digest
 from jglmm.studies.programs import Columns
 from jglmm.studies.study import StudyError
+from jglmm.tables.errors import warn
 
 FORMAT = 1
 MANIFEST = "study.json"
@@ -83,7 +83,7 @@ class Store:
                 f"{self.folder} holds a different study: {changed}. Choose another folder"
             )
         if changed := _difference(versions, self._manifest["versions"]):
-            warnings.warn(f"this study began with other versions: {changed}", stacklevel=4)
+            warn(f"this study began with other versions: {changed}")
 
     def _cell(self, names: Names) -> Path:
         return self.folder / "replicates" / "_".join([*map(slug, names), digest(names)[:8]])

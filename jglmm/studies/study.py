@@ -18,13 +18,14 @@ from jax import Array
 
 from jglmm.studies.identity import describe, digest
 from jglmm.studies.metrics import STANDARD, Metric, Truth
+from jglmm.tables.errors import InputError
 
 MOST_REPLICATES = 10**9
 
 Method = Callable[[Any, Array], Mapping[str, Any]]
 
 
-class StudyError(ValueError):
+class StudyError(InputError):
     """A study cannot run as asked. The message names the cause."""
 
 

@@ -20,7 +20,7 @@ from jglmm.studies.study import Cell, StudyError
 
 class Workers(NamedTuple):
     submit: Callable[..., Future]  # (task, cell, *arguments)
-    count: Callable[[], int]  # how many tasks can run at once, now
+    size: Callable[[], int]  # how many tasks can run at once, now
 
 
 def cores() -> int:
@@ -44,7 +44,7 @@ def local(count: int | None = None) -> Iterator[Workers]:
 
     pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(own, "device", free.get()))
     try:
-        yield Workers(functools.partial(pool.submit, on_own_device), lambda: threads)
+        yield Workers(lambda *call: pool.submit(on_own_device, *call), lambda: threads)
     finally:
         pool.shutdown(cancel_futures=True)
 
