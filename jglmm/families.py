@@ -48,6 +48,18 @@ class Family(NamedTuple):
     range: str  # the same, in words
     # "scale" multiplies the variance. "extra" adds to it, and may be zero. None is fixed at 1.
     dispersion: Literal["scale", "extra"] | None
+    # A family that imputes some rows names the one that it wraps, and imputes their squared
+    # Pearson residuals from (response, eta, dispersion, those residuals).
+    complete: Any = None
+    pearson: Callable[..., Array] | None = None
+
+    def sensitivity(self, response: Response, eta: Array, dispersion: ArrayLike) -> Array:
+        """d log var(y) / d dispersion."""
+        weight = (self.complete or self).weight
+        value, slope = with_slope(
+            lambda phi: weight(response, eta, phi), jnp.asarray(dispersion, float)
+        )
+        return -slope / jnp.maximum(value, 1e-100)
 
     def log_likelihood(self, response: Response, eta: Array, dispersion: ArrayLike = 1.0) -> Array:
         if self.constant is None:

@@ -65,7 +65,7 @@ class Steps(NamedTuple):
     fixed: Callable[[Pass], FixedChoice]
     random: Callable[[Pass, FixedChoice], RandomChoice]
     diagonal: bool = False  # whether D stays diagonal in the loop
-    subject_weights: Callable[[Estimate], Array] | None = None  # from a Lagrange solve
+    subject_weights: Callable[[Pass], Array] | None = None  # from a Lagrange solve
 
 
 class Outcome(NamedTuple):
@@ -75,6 +75,7 @@ class Outcome(NamedTuple):
     reports: Any
     change: Array  # the 2-norm of the last change in (beta, D)
     settled: Array  # whether the support, eta and the dispersion have stopped moving too
+    subject_weight: Array
 
 
 def start(c: Candidates, family: Family, fixed: int, random: int) -> Estimate:
@@ -107,11 +108,13 @@ def one_pass(
     held: tuple[Array, Array, Array] | None = None,
 ) -> Outcome:
     """One iteration. `held` is (whether to hold the support, its fixed slots, its random slots)."""
-    if steps.subject_weights is not None:
-        c = c._replace(data=c.data._replace(subject_weight=steps.subject_weights(old)))
     data, holding = c.data, jnp.asarray(False) if held is None else held[0]
     working = pseudo_response(data, family, old.eta, old.dispersion)
     p = precision(c.on(old.random), working.weight, old.factor)
+    if steps.subject_weights is not None:
+        omega = steps.subject_weights(Pass(c, old, working, p, holding))
+        data = data._replace(subject_weight=omega)
+        c, p = c._replace(data=data), p._replace(data=p.data._replace(subject_weight=omega))
     given = old
     if held is not None:
         index = jnp.where(holding, held[1], old.fixed)
@@ -170,6 +173,7 @@ def one_pass(
         (fixed.report, random.report),
         jnp.sqrt(squared),
         jnp.where(same, jnp.maximum(drift, jnp.max(jnp.abs(step))), jnp.inf),
+        data.subject_weight,
     )
 
 
@@ -255,6 +259,11 @@ def iterate(
         (last.held[0], Status.CYCLE),
     )
     return Ending(outcome, last.iteration, status)
+
+
+def positions(used: Array) -> Array:
+    """The slots that leave each used column where it is."""
+    return jnp.where(used, jnp.arange(len(used), dtype=jnp.int32), -1)
 
 
 def members(slots: Array, size: int) -> Array:

@@ -19,7 +19,7 @@ from jglmm.mixed.loop import Estimate, matching, members
 from jglmm.mixed.screening import Entry, entry_gains, screen, worth_of_effects
 from jglmm.mixed.tuning import entry_prices
 from jglmm.mixed.working import Precision, precision, pseudo_response
-from jglmm.numerics.small import matvec, restrict, short_sum, solve_on, take, top
+from jglmm.numerics.small import matvec, short_sum, solve_on, take
 
 # A move is fitted if its promise is within these shares of paying for itself.
 _ADD_FIXED, _DROP_FIXED, _ADD_RANDOM, _DROP_RANDOM = 0.75, 1.4, 0.55, 1.6

@@ -14,12 +14,15 @@ from jglmm.mixed import loop
 from jglmm.mixed.candidates import Candidates, prepare
 from jglmm.mixed.criterion import prices
 from jglmm.mixed.data import Capacity, Data, Terms
-from jglmm.mixed.equations import differentiable, working_model, working_residual
-from jglmm.mixed.fit import solved_by_loop
+from jglmm.mixed.equations import PQL, Problem, differentiable, residual, reweighted, working_model
 from jglmm.mixed.fixed_step import column_scales, fixed_step, term_levels, term_sizes
+from jglmm.mixed.imputation import allow_for
 from jglmm.mixed.loop import FixedChoice, Pass, RandomChoice
 from jglmm.mixed.maximise import Model, unpack
+from jglmm.mixed.moments import Conditions, Moments, loop_weights
+from jglmm.mixed.nonresponse import Missing
 from jglmm.mixed.random_step import effect_scales, effect_sizes, random_step
+from jglmm.mixed.refit import solved_by_loop
 from jglmm.mixed.working import projection
 from jglmm.numerics.implicit import mask_failed
 from jglmm.numerics.precision import require_float64
@@ -56,6 +59,8 @@ def penalised(
     capacity: Capacity = Capacity(32, 8),
     tolerance: ArrayLike = 1e-8,
     max_iterations: int = 200,
+    missing: Missing | None = None,
+    moments: Moments | None = None,
 ) -> Penalised:
     """Iterate the two penalised steps until the change in (beta, D) is below `tolerance`.
 
@@ -65,6 +70,8 @@ def penalised(
         start: "data" takes eta from the responses. "source" is beta = 0, D = I, b = 0 and a
             dispersion of 1, and its first pass takes memory n q^2.
         capacity: the most columns the model can hold. If it wants more, the status is CAPACITY.
+        missing: allows for responses that are missing not at random.
+        moments: extra moment conditions, for which each pass reweights the subjects.
 
     Derivatives hold while the selected set stays the same. (8) gives only that set, so the
     derivative in `random_level` is zero.
@@ -72,14 +79,17 @@ def penalised(
     require_float64()
     if start not in ("data", "source"):
         raise ValueError(f'unknown start {start!r}: choose "data" or "source"')
-    (p, q), inputs = (data.x.shape[1], data.z.shape[1]), (data, fixed_level, random_level)
+    data, family, response_status = allow_for(data, family, missing)
+    p, q = data.x.shape[1], data.z.shape[1]
+    inputs = data, moments, fixed_level, random_level
     room = Capacity(min(capacity.fixed, p), min(capacity.random, q))
-    frozen, *levels = lax.stop_gradient(inputs)
+    frozen, frozen_moments, *levels = lax.stop_gradient(inputs)
     c = prepare(frozen, family, terms)
     price, x = prices(c), c.x.apply(c.data.x)
     steps = loop.Steps(
         partial(_fixed, x, penalty, _unless_forced(levels[0], c.terms.fixed_forced), tolerance),
         partial(_random, penalty, _unless_forced(levels[1], c.terms.random_forced), room.random),
+        subject_weights=loop_weights(frozen_moments, frozen),
     )
     first = loop.start(c, family, *room)
     if start == "source":
@@ -88,29 +98,30 @@ def penalised(
     ending = loop.iterate(c, family, price, steps, first, tolerance, max_iterations)
     last, optimality = ending.outcome.estimate, ending.outcome.reports[0]
     status = first_failure(
+        (~succeeded(response_status), response_status),
         (~succeeded(ending.status), ending.status),
         (optimality > 1e3 * tolerance, Status.STEP_LIMIT),
         (True, ending.status),
     )
     solved = solved_by_loop(family, _selected(c, family, last), ending, last.random)
 
-    data, fixed_level, _ = mask_failed(inputs, succeeded(status))
+    data, moments, fixed_level, _ = mask_failed(inputs, succeeded(status))
     c = prepare(data, family, terms)
     model = _selected(c, family, last)
+    conditions = moments and Conditions(moments, data, last.fixed)
+    problem = Problem(model, solved.modes, c.x.take(last.fixed), conditions)
     term = c.terms.fixed_term
     level = take(term_levels(_unless_forced(fixed_level, c.terms.fixed_forced), term), last.fixed)
     label = jnp.argmax(take(term, last.fixed, -1)[:, None] == take(term, last.fixed, -1), 1)
-    theta = differentiable(
-        partial(_residual, family, penalty), solved.theta, model, solved.modes, level, label
-    )
+    theta = differentiable(partial(_residual, family, penalty), solved.theta, problem, level, label)
     beta, factor, dispersion = unpack(family, model, theta)
-    precision, _, residual = working_model(family, theta, model, solved.modes)
+    precision, _, left = working_model(family, theta, problem)
     loading = loop.matching(jnp.arange(q), last.random) @ c.z.take(last.random).to_user() @ factor
     return Penalised(
         beta=c.x.coefficients(spread(beta, last.fixed, p)),
         random_cov=loading @ loading.T,
         dispersion=dispersion,
-        effects=matvec(factor.T, precision.totals(residual)) @ loading.T,
+        effects=matvec(factor.T, precision.totals(left)) @ loading.T,
         fixed=loop.members(last.fixed, p),
         random=loop.members(last.random, q),
         status=status,
@@ -127,7 +138,7 @@ def _unless_forced(level: ArrayLike, forced: Array) -> Array:
 def _source_start(c: Candidates, first: loop.Estimate) -> loop.Estimate:
     q = len(c.z.gain)
     return first._replace(
-        random=jnp.where(c.slope_allowed, jnp.arange(q, dtype=jnp.int32), -1),
+        random=loop.positions(c.slope_allowed),
         factor=jnp.diag(jnp.asarray(c.slope_allowed, float)),
         effects=jnp.zeros((len(first.effects), q)),
         dispersion=jnp.ones(()),
@@ -197,14 +208,14 @@ def _residual(
     family: Family,
     penalty: Penalty,
     theta: Array,
-    model: Model,
-    modes: Array,
+    problem: Problem,
     level: Array,
     term: Array,
 ) -> Array:
     """The working model's score, less the slope of the penalty in (7), on the selected set."""
-    beta = unpack(family, model, theta).beta
-    scales = column_scales(working_model(family, theta, model, modes)[0])
+    problem = reweighted(family, PQL, theta, problem)
+    beta = unpack(family, problem.model, theta).beta
+    scales = column_scales(working_model(family, theta, problem)[0])
     size = term_sizes(scales * beta, term)
     pull = penalty.slope(size, level) * scales**2 * beta / jnp.where(size > 0, size, 1.0)
-    return working_residual(family, theta, model, modes).at[: len(beta)].add(-pull)
+    return residual(family, PQL, theta, problem).at[: len(beta)].add(-pull)

@@ -17,7 +17,7 @@ from jglmm.mixed.criterion import Prices
 from jglmm.mixed.loop import Estimate, matching, members
 from jglmm.mixed.maximise import Model, maximise, modes_of, unpack, warm_start
 from jglmm.mixed.moves import Moves, Outlook, columns_or_means, original, outlook
-from jglmm.numerics.small import choose, matmul, matvec, short_sum, take, top
+from jglmm.numerics.small import matmul, matvec, short_sum, take, top
 from jglmm.numerics.status import Status, first_failure
 
 _TOLERANCE = 0.02  # on the criterion

@@ -14,12 +14,16 @@ from jglmm.mixed import polish as polishing
 from jglmm.mixed.candidates import Candidates, prepare
 from jglmm.mixed.criterion import prices
 from jglmm.mixed.data import Capacity, Data, Terms
-from jglmm.mixed.fit import Fit, nodes_for, refit
+from jglmm.mixed.fit import nodes_for
+from jglmm.mixed.imputation import allow_for
 from jglmm.mixed.loop import Estimate
+from jglmm.mixed.moments import Conditions, Moments, loop_weights
+from jglmm.mixed.nonresponse import Missing
+from jglmm.mixed.refit import Fit, refit
 from jglmm.mixed.tuning import Path
 from jglmm.numerics.precision import require_float64
 from jglmm.numerics.small import spread, take
-from jglmm.numerics.status import Status, first_failure
+from jglmm.numerics.status import Status, first_failure, succeeded
 from jglmm.penalties import Penalty
 
 RANDOM_STEPS = ("likelihood", "group")
@@ -68,6 +72,8 @@ def select(
     capacity: Capacity = Capacity(),
     method: str | None = "laplace",
     nodes: int | None = None,
+    missing: Missing | None = None,
+    moments: Moments | None = None,
 ) -> Selection:
     """Select columns of `data.x` and `data.z`, and refit the selected model.
 
@@ -78,6 +84,8 @@ def select(
         polish: improve on the loop's model by adding, dropping and swapping terms.
         capacity: the most columns the model can hold. If it wants more, the status is CAPACITY.
         method, nodes: of the refit, as in `fit`. None skips the refit.
+        missing: allows for responses that are missing not at random.
+        moments: extra moment conditions, for which each pass reweights the subjects.
 
     Derivatives are those of the refit: they hold while the selected set stays the same.
     """
@@ -89,8 +97,11 @@ def select(
     if method is not None:
         nodes = nodes_for(family, method, nodes, len(data.y), room.random)
     wider = families.overdispersed(family, data.trials is not None) if overdispersion else family
+    tests_extra = wider is not family
+    data, wider, response_status = allow_for(data, wider, missing)
 
-    c = prepare(lax.stop_gradient(data), wider, terms)
+    frozen = lax.stop_gradient((moments, data))
+    c = prepare(frozen[1], wider, terms)
     price = prices(c)
     steps = loop.Steps(
         partial(tuning.tuned_fixed_step, prices=price, penalty=penalty, hierarchy=hierarchy),
@@ -98,10 +109,12 @@ def select(
         if random_step == "likelihood"
         else partial(tuning.group_step, prices=price, penalty=penalty, hierarchy=hierarchy),
         diagonal=True,
+        subject_weights=loop_weights(*frozen),
     )
     first = loop.start(c, wider, min(room.fixed, p), room.random)
     # The polish takes over from a loop that is merely close.
     ending = loop.iterate(c, wider, price, steps, first, *((0.2, 30) if polish else (1e-3, 100)))
+    c = c._replace(data=c.data._replace(subject_weight=ending.outcome.subject_weight))
     model, criterion, wanted = ending.outcome[:3]
     model, status = _with_room(model, room.fixed), ending.status
     outliers, fits = jnp.zeros(len(data.y), bool), jnp.int32(0)
@@ -120,11 +133,13 @@ def select(
         wanted = jax.tree.map(partial(jnp.where, full), wanted, polished.wanted)
         status = first_failure((full, status), (True, polished.status))
 
+    status = first_failure((~succeeded(response_status), response_status), (True, status))
+
     between = spread(model.fixed >= p, jnp.where(model.fixed >= p, model.fixed - p, -1), p)
     index = jnp.where(model.fixed >= p, -1, model.fixed)
     model = model._replace(beta=jnp.where(index >= 0, model.beta, 0.0))
     extra = jnp.asarray(False)
-    if wider is not family:
+    if tests_extra:
         extra = _is_overdispersed(c, wider, model, outliers)
         model = model._replace(dispersion=jnp.where(extra, model.dispersion, 0.0))
 
@@ -133,9 +148,12 @@ def select(
         assert nodes is not None
         chosen = data._replace(x=take(data.x, index), z=take(data.z, model.random))
         blocks = Terms(block=take(c.terms.block, model.random))
-        first = model._replace(fixed=_positions(index), random=_positions(model.random))
+        first = model._replace(
+            fixed=loop.positions(index >= 0), random=loop.positions(model.random >= 0)
+        )
+        conditions = moments and Conditions(moments, data, index)
         fitted = refit(
-            chosen, wider, blocks, first, extra | (wider is family), status, method, nodes
+            chosen, wider, blocks, first, extra | (not tests_extra), status, nodes, conditions
         )
         beta, se, status = spread(fitted.beta, index, p), spread(fitted.se, index, p), fitted.status
     return Selection(
@@ -168,15 +186,8 @@ def _with_room(model: Estimate, slots: int) -> Estimate:
     )
 
 
-def _positions(index: Array) -> Array:
-    return jnp.where(index >= 0, jnp.arange(len(index), dtype=jnp.int32), -1)
-
-
 def _is_overdispersed(c: Candidates, family: Family, model: Estimate, outliers: Array) -> Array:
     """Whether the extra variance is clearly above zero. A gross outlier counts as extra variance."""
-    data = c.data
-    weight, slope = families.with_slope(
-        lambda phi: family.weight(data.response, model.eta, phi), model.dispersion
-    )
-    information = data.row_weight @ (slope / jnp.maximum(weight, 1e-100)) ** 2 / 2
+    sensitivity = family.sensitivity(c.data.response, model.eta, model.dispersion)
+    information = c.data.row_weight @ sensitivity**2 / 2
     return (model.dispersion * jnp.sqrt(information) > _OVERDISPERSED) | jnp.any(outliers)

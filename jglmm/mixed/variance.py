@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jglmm.families import Family, with_slope
+from jglmm.families import Family
 from jglmm.mixed.working import Precision
-from jglmm.numerics.small import matmul, matvec, outer, restrict, short_sum, solve_on
+from jglmm.numerics.small import matmul, matvec, outer, restrict, solve_on
 
 
 def lower(matrix: Array) -> Array:
@@ -95,13 +95,16 @@ def dispersion_scoring(
     expectation, one less the row's leverage.
     """
     data = p.data
-    weight, slope = with_slope(
-        lambda phi: family.weight(data.response, eta, phi), jnp.asarray(dispersion, float)
+    sensitivity, squared = (
+        family.sensitivity(data.response, eta, dispersion),
+        p.weight * residual**2,
     )
-    sensitivity = -slope / jnp.maximum(weight, 1e-100)
+    if family.pearson is not None:
+        each = squared / jnp.where(data.weight > 0, data.weight, 1.0)
+        squared = data.weight * family.pearson(data.response, eta, dispersion, each)
     expected = data.weight - p.leverage()
     omega = data.to_rows(data.subject_weight) * sensitivity / 2
-    return omega @ (p.weight * residual**2 - expected), omega @ (sensitivity * expected)
+    return omega @ (squared - expected), omega @ (sensitivity * expected)
 
 
 @jax.jit(static_argnames="family")
