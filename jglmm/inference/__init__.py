@@ -4,7 +4,8 @@ from jglmm.inference.checks import Checks, check
 from jglmm.inference.prediction import Prediction, effect_slopes, predict
 from jglmm.inference.simulation import quantile_residuals, residuals, simulate
 from jglmm.inference.splitting import Splitting, sample_splitting
-from jglmm.inference.stability import Stability, stability_selection
+from jglmm.inference.stability import Stability, stability
+from jglmm.inference.subsets import folds, halves, on_subsets
 from jglmm.inference.validation import Validation, cross_validate
 
 __all__ = [
@@ -16,10 +17,13 @@ __all__ = [
     "check",
     "cross_validate",
     "effect_slopes",
+    "folds",
+    "halves",
+    "on_subsets",
     "predict",
     "quantile_residuals",
     "residuals",
     "sample_splitting",
     "simulate",
-    "stability_selection",
+    "stability",
 ]

@@ -51,7 +51,7 @@ def working_precision(data: Data, family: Family, fit: Fit) -> Precision:
 
 @jax.jit(static_argnames="family")
 def effect_slopes(data: Data, family: Family, fit: Fit) -> Array:
-    """A_i = -d b_i / d beta on the fitted data, (n, q, p): how the modes absorb a change in beta."""
+    """A_i = -d b_i / d beta on the fitted data, (n, q, p): how modes absorb a change in beta."""
     p = working_precision(data, family, fit)
     return p.regress(p.cross(data.x)).transpose(1, 0, 2)
 

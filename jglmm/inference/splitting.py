@@ -8,7 +8,7 @@ bounds the chance of any false rejection. The interval holds the values that are
 This assumes that a half selects every true effect that is correlated with the column in question.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -17,8 +17,8 @@ from jax.typing import ArrayLike
 
 from jglmm import mixed
 from jglmm.families import Family
-from jglmm.inference.subsets import halves, only, present, searched_family, selected_columns
-from jglmm.mixed import Data, Terms
+from jglmm.inference.subsets import only, present, selected_columns
+from jglmm.mixed import Data, Selection, Terms
 from jglmm.numerics.small import spread, take
 from jglmm.numerics.status import first_failure, succeeded
 
@@ -40,28 +40,28 @@ class Splitting(NamedTuple):
 
 
 def sample_splitting(
-    key: Array,
     data: Data,
     family: Family,
+    subsets: Array,
+    selections: Selection,
     terms: Terms = Terms(),
     *,
-    repeats: int = 50,
     level: ArrayLike = 0.95,
     batch: int | None = None,
-    **options: Any,
 ) -> Splitting:
-    """Run `repeats` splits in one compiled loop, `batch` at a time. `options` go to `select`.
+    """Test each of the stacked `selections` on the subjects outside its subset, `batch` at a time.
 
-    The second half may need a random effect that the first half missed, so a test takes the larger
-    of the model's and the cluster-robust standard error, and refers to Student's t.
+    If the selection allowed for overdispersion, pass `families.overdispersed(family)`. The other
+    subjects may need a random effect that the selection missed, so a test takes the larger of the
+    model's and the cluster-robust standard error, and refers to Student's t.
     """
-    size, wider = data.x.shape[1], searched_family(data, family, options)
+    size = data.x.shape[1]
 
-    def split(members: Array) -> tuple[Splits, Array]:
-        chosen = mixed.select(only(data, members), family, terms, method=None, **options)
+    def split(inputs: tuple[Array, Selection]) -> tuple[Splits, Array]:
+        members, chosen = inputs
         others = selected_columns(only(data, ~members), chosen)
         block = None if terms.block is None else take(terms.block, chosen.random_index)
-        fit = mixed.fit(others, wider, Terms(block=block))
+        fit = mixed.fit(others, family, Terms(block=block))
         status = first_failure((~succeeded(chosen.status), chosen.status), (True, fit.status))
         n = present(others).sum()
         se = jnp.maximum(fit.se, jnp.sqrt(jnp.diag(fit.robust_cov) * n / (n - 1)))
@@ -71,7 +71,7 @@ def sample_splitting(
         )
         return Splits(beta, se, n - 1.0), status
 
-    splits, status = lax.map(split, halves(key, data, repeats), batch_size=batch)
+    splits, status = lax.map(split, (subsets, selections), batch_size=batch)
     return Splitting(*aggregate(splits, level), jnp.mean(splits.se > 0, 0, float), status)
 
 

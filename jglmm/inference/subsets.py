@@ -1,15 +1,20 @@
-"""Random subsets of subjects. A subset is a set of weights, so all subsets share one shape."""
+"""Random subsets of subjects. A subset is a set of weights, so all subsets share one shape.
 
-from typing import Any
+Resampling takes three steps: draw subsets with `halves` or `folds`, estimate on each with
+`on_subsets`, and hand the stacked results to `stability`, `sample_splitting` or `cross_validate`.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jglmm import families
-from jglmm.families import Family
 from jglmm.mixed import Data, Selection
 from jglmm.numerics.small import take
+
+T = TypeVar("T")
 
 
 def present(data: Data) -> Array:
@@ -17,24 +22,31 @@ def present(data: Data) -> Array:
     return data.by_subject(data.row_weight) > 0
 
 
-def deal(key: Array, data: Data, parts: int) -> Array:
-    """Deal the subjects at random into parts of near equal size: (parts, n), true for members."""
+def folds(key: Array, data: Data, count: int) -> Array:
+    """(count, n), true for members: all subjects but one of `count` parts of near equal size."""
     priority = jnp.where(present(data), jax.random.uniform(key, data.subject_weight.shape), 2.0)
     rank = jnp.argsort(jnp.argsort(priority))
-    return present(data) & (rank % parts == jnp.arange(parts)[:, None])
+    return present(data) & (rank % count != jnp.arange(count)[:, None])
 
 
-def halves(key: Array, data: Data, repeats: int) -> Array:
-    """(repeats, n): half of the subjects, then the other half, and so on."""
-    pairs = jax.vmap(lambda key: deal(key, data, 2))(jax.random.split(key, -(-repeats // 2)))
-    return pairs.reshape(-1, pairs.shape[-1])[:repeats]
+def halves(key: Array, data: Data, count: int) -> Array:
+    """(count, n), true for members: half of the subjects, then the other half, and so on."""
+    pairs = jax.vmap(lambda key: folds(key, data, 2))(jax.random.split(key, -(-count // 2)))
+    return pairs.reshape(-1, pairs.shape[-1])[:count]
 
 
 def only(data: Data, members: Array) -> Data:
     """Make padding of the other subjects."""
     return data._replace(
-        weight=data.weight * data.to_rows(members), subject_weight=data.subject_weight * members
+        weight=data.weight * members[data.subject], subject_weight=data.subject_weight * members
     )
+
+
+def on_subsets(
+    estimator: Callable[[Data], T], data: Data, subsets: Array, batch: int | None = None
+) -> T:
+    """Stack `estimator` on each subset, in one compiled loop, `batch` at a time under `vmap`."""
+    return lax.map(lambda members: estimator(only(data, members)), subsets, batch_size=batch)
 
 
 def selected_columns(data: Data, selection: Selection) -> Data:
@@ -42,10 +54,3 @@ def selected_columns(data: Data, selection: Selection) -> Data:
     return data._replace(
         x=take(data.x, selection.fixed_index), z=take(data.z, selection.random_index)
     )
-
-
-def searched_family(data: Data, family: Family, options: dict[str, Any]) -> Family:
-    """The family that `mixed.select` fits under these options."""
-    if options.get("overdispersion", True):
-        return families.overdispersed(family, data.trials is not None)
-    return family

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jglmm import mixed
 from jglmm.families import Family
 from jglmm.inference.prediction import predict, root
-from jglmm.inference.subsets import deal, only, searched_family, selected_columns
-from jglmm.mixed import Data, Fit, Terms
+from jglmm.inference.subsets import only, present, selected_columns
+from jglmm.mixed import Data, Fit, Selection, Terms
 from jglmm.mixed.candidates import prepare
 from jglmm.mixed.likelihood import Parameters, evaluate, find_modes, reach
 
@@ -21,7 +20,6 @@ class Validation(NamedTuple):
     rows: Array  # weighted
     loglik: Array  # their marginal log-likelihood by Laplace's method; NaN for a quasi-likelihood
     squared_error: Array  # the mean over their rows, of y / trials about the population mean
-    status: Array
 
 
 def marginal_loglik(data: Data, family: Family, fit: Fit) -> Array:
@@ -36,31 +34,23 @@ def marginal_loglik(data: Data, family: Family, fit: Fit) -> Array:
 
 
 def cross_validate(
-    key: Array,
-    data: Data,
-    family: Family,
-    terms: Terms = Terms(),
-    *,
-    folds: int = 10,
-    select: bool = True,
-    batch: int | None = None,
-    **options: Any,
+    data: Data, family: Family, subsets: Array, trained: Fit | Selection, batch: int | None = None
 ) -> Validation:
-    """Repeat `mixed.select`, or else `mixed.fit`, without each fold. `options` go to it."""
-    law = searched_family(data, family, options) if select else family
+    """Score each of the stacked fits or selections on the subjects outside its subset.
 
-    def leave_out(members: Array) -> Validation:
-        training, held_out = only(data, ~members), only(data, members)
-        if select:
-            chosen = mixed.select(training, family, terms, **options)
-            fit, held_out = chosen.fit, selected_columns(held_out, chosen)
-        else:
-            fit = mixed.fit(training, family, terms, **options)
-        effects = "zero" if law.link.name == "inverse" else "average"
-        error = data.y / data.response.size - predict(held_out, law, fit, effects=effects).estimate
-        weight = held_out.row_weight
+    If a selection allowed for overdispersion, pass `families.overdispersed(family)`.
+    """
+
+    def score(inputs: tuple[Array, Any]) -> Validation:
+        members, fit = inputs
+        others = only(data, ~members)
+        if isinstance(fit, Selection):
+            fit, others = fit.fit, selected_columns(others, fit)
+        effects = "zero" if family.link.name == "inverse" else "average"
+        error = data.y / data.response.size - predict(others, family, fit, effects=effects).estimate
+        weight = others.row_weight
         squared_error = weight @ jnp.where(weight > 0, error**2, 0.0) / weight.sum()
-        loglik = marginal_loglik(held_out, law, fit)
-        return Validation(members.sum(), weight.sum(), loglik, squared_error, fit.status)
+        loglik = marginal_loglik(others, family, fit)
+        return Validation(present(others).sum(), weight.sum(), loglik, squared_error)
 
-    return lax.map(leave_out, deal(key, data, folds), batch_size=batch)
+    return lax.map(score, (subsets, trained), batch_size=batch)

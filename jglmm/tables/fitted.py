@@ -17,7 +17,8 @@ class Origin:
     problem: Problem
     fixed: np.ndarray  # the candidate columns that are in the model
     random: np.ndarray
-    options: dict[str, Any]  # of `mixed.select` or `mixed.fit`
+    inputs: dict[str, Any]  # the arrays that `mixed.select` or `mixed.fit` was given
+    options: dict[str, Any]  # and its static arguments
     selection: Any  # the `mixed.Selection`, or None after `fit`
 
     def arrays(self, fit: Fit) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`jglmm.select` and `jglmm.fit`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from jglmm.tables.problem import Problem, forced, pad, pose
 from jglmm.tables.programs import run
 
 METHODS = ("laplace", "agq", "pql")
+_FULL = Status.CAPACITY
 
 
 def select(
@@ -68,17 +68,11 @@ def select(
         "hierarchy": bool(hierarchy),
         "overdispersion": bool(overdispersion),
         "polish": bool(polish),
+        "method": "pql" if method == "pql" else "laplace",
     }
-    refit = "pql" if method == "pql" else "laplace"
-    capacity = Capacity()
-    capacity = limits.enlarged(
-        capacity, terms.fixed_forced.sum() + 1, terms.random_forced.sum() + 1
-    )
-    while True:
-        arrays = {"data": data, "terms": terms}
-        chosen = run(mixed.select, arrays, **options, capacity=capacity, method=refit)
-        if chosen.status != Status.CAPACITY:
-            break
+    inputs = {"data": data, "terms": terms}
+    capacity = limits.enlarged(Capacity(), terms.fixed_forced.sum(), terms.random_forced.sum())
+    while (chosen := run(mixed.select, inputs, **options, capacity=capacity)).status == _FULL:
         capacity = limits.enlarged(capacity, *chosen.needed, grow=True)
 
     fixed, random = (index[index >= 0] for index in (chosen.fixed_index, chosen.random_index))
@@ -87,9 +81,7 @@ def select(
         family = families.overdispersed(family, data.trials is not None)
     elif family.dispersion is None:
         fitted = fitted._replace(dispersion=np.ones(()))
-    origin = Origin(
-        replace(problem, terms=terms), fixed, random, options | {"capacity": capacity}, chosen
-    )
+    origin = Origin(problem, fixed, random, inputs, options | {"capacity": capacity}, chosen)
     if method is None:
         binary = family.name == "binomial" and data.trials is None
         exact = family.name == "gaussian" or fitted.status > Status.CYCLE
@@ -152,7 +144,7 @@ def fit(
         arrays["terms"] = Terms(block=pad(problem.terms.block[random], q))
         fitted = run(mixed.fit, arrays, **options)
     fitted = trimmed(fitted, np.arange(len(fixed)), np.arange(len(random)))
-    origin = Origin(problem, fixed, random, options | {"dispersion": held}, None)
+    origin = Origin(problem, fixed, random, arrays, options, None)
     return _model(origin, family, method, fitted, family.dispersion is not None and held is None)
 
 

@@ -225,6 +225,10 @@ def _by_subject(frame: Frame, name: str | None, group: Factor) -> np.ndarray:
     return weight
 
 
+def _counts_successes(family: Family) -> bool:
+    return family.link.log_complement is not None
+
+
 def _response(
     formula: Formula, frame: Frame, family: Family, weight: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
@@ -233,12 +237,12 @@ def _response(
     y, *failures = (numbers(variable, frame, {}) for variable in formula.response)
     trials = None
     if failures:
-        if "binomial" not in family.name.split("_") or family.name == "negative_binomial":
+        if not _counts_successes(family):
             raise InputError(f'cbind() is for family="binomial", not {family.name!r}')
         rule = f"the failures {name_of(formula.response[1])!r} must be whole numbers from 0 up"
         frame.require((failures[0] >= 0) & (failures[0] % 1 == 0), failures[0], rule)
         trials = y + failures[0]
-    elif family.name.removeprefix("quasi_") == "binomial" and (y % 1).any() and (weight > 1).any():
+    elif _counts_successes(family) and (y % 1).any() and (weight > 1).any():
         # As in R: proportions, with the numbers of trials as weights.
         successes = y * weight
         ok = (abs(successes - successes.round()) < 1e-3) & (weight % 1 == 0)

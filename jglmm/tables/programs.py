@@ -23,7 +23,7 @@ from jglmm.penalties import Penalty
 from jglmm.tables.errors import InputError
 
 COMPILER_OPTIONS: dict[str, Any] = {}
-_MOST_KEPT = 200  # programs on disk, of about a megabyte each
+_MOST_KEPT = 100  # programs on disk, of a few megabytes each
 
 _folder: Path | None = None
 _sizes: dict[str, list[int]] = {}
@@ -31,19 +31,23 @@ _sizes: dict[str, list[int]] = {}
 
 def run(function: Callable[..., Any], arrays: dict[str, Any], **static: Any) -> Any:
     """Return `function(**arrays, **static)`. What it refuses while tracing is an InputError."""
-    program = _jitted(function, tuple(static.items()))
+    options = tuple(sorted(static.items()))
     with jax.enable_x64(True):
         try:
             if _folder is not None and (name := _program_name(function, arrays, static)):
-                program = _kept(_folder / f"{name}.program", program, arrays)
+                program = _kept(_folder / f"{name}.program", _jit(function, options), arrays)
+            else:
+                program = _jit_once(function, options)
             return jax.tree.map(np.asarray, program(**arrays))
         except ValueError as error:
             raise InputError(str(error).splitlines()[0]) from error
 
 
-@lru_cache(maxsize=128)
-def _jitted(function: Callable[..., Any], static: tuple[tuple[str, Any], ...]) -> Any:
+def _jit(function: Callable[..., Any], static: tuple[tuple[str, Any], ...]) -> Any:
     return jax.jit(partial(function, **dict(static)), compiler_options=COMPILER_OPTIONS)
+
+
+_jit_once = lru_cache(maxsize=128)(_jit)
 
 
 def seed_key(seed: int) -> np.ndarray:
@@ -108,13 +112,25 @@ def _kept(path: Path, program: Any, arrays: dict[str, Any]) -> Any:
 
 @contextmanager
 def _without_jax_cache() -> Iterator[None]:
-    yield
+    """A program that comes out of JAX's own cache loses its machine code if stored again."""
+    from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+    def enable(value: bool) -> None:
+        jax.config.update("jax_enable_compilation_cache", value)
+        reset_cache()
+
+    before = jax.config.values["jax_enable_compilation_cache"]
+    enable(False)
+    try:
+        yield
+    finally:
+        enable(before)
 
 
 def _program_name(function: Any, arrays: dict[str, Any], static: dict[str, Any]) -> str | None:
     """A digest of all that a program depends on, or None if an option has no lasting name."""
     options = {}
-    for option, value in static.items():
+    for option, value in sorted(static.items()):
         if isinstance(value, Family):
             value = (value.name, value.link.name)
         elif isinstance(value, Penalty):

@@ -1,12 +1,18 @@
-"""Sample splitting, stability selection and cross-validation of a model, as named columns."""
+"""Sample splitting, stability selection and cross-validation of a model, as named columns.
+
+The repeats go through the program that fitted the model. Compiling a batched one, as
+`inference.on_subsets` does, would take longer than running them all.
+"""
 
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
-from jglmm import inference
-from jglmm.mixed import Terms
+from jglmm import families, inference, mixed
+from jglmm.families import Family
+from jglmm.inference.subsets import only
 from jglmm.numerics.status import Status
 from jglmm.tables import limits
 from jglmm.tables.errors import FitError, InputError, check_count, check_level, warn
@@ -29,9 +35,11 @@ def frame(columns: Columns) -> "pd.DataFrame":
 
 def sample_splitting(model: "Model", repeats: int, level: float, seed: int) -> Columns:
     """One row for each column that the model holds or that any split tested."""
-    origin = _selection_on_halves(model, "sample_splitting", repeats)
-    arrays = {"level": check_level(level)}
-    result = _reselect(inference.sample_splitting, origin, seed, arrays, repeats=repeats)
+    level = check_level(level)
+    origin, subsets, selections = _on_halves(model, "sample_splitting", repeats, seed)
+    arrays = {"subsets": subsets, "selections": selections, "level": level}
+    arrays |= {"data": origin.inputs["data"], "terms": origin.inputs["terms"]}
+    result = run(inference.sample_splitting, arrays, family=_widest_family(origin))
     _report_failures(result.status, "splits", "they count against every effect")
     shown = np.union1d(origin.fixed, np.flatnonzero(result.tested))
     shown = shown[np.argsort(~np.isin(shown, origin.fixed), kind="stable")]
@@ -44,9 +52,9 @@ def sample_splitting(model: "Model", repeats: int, level: float, seed: int) -> C
 
 def stability(model: "Model", repeats: int, seed: int) -> Columns:
     """One row for each candidate, the most often selected first."""
-    origin = _selection_on_halves(model, "stability", repeats)
-    result = _reselect(inference.stability_selection, origin, seed, {}, repeats=repeats)
-    _report_failures(result.status, "selections", "they are left out of the frequencies")
+    origin, _, selections = _on_halves(model, "stability", repeats, seed)
+    _report_failures(selections.status, "selections", "they are left out of the frequencies")
+    result = run(inference.stability, {"selections": selections})
     recipe = origin.problem.recipe
     sides = (
         ("fixed", recipe.fixed.names, result.fixed, origin.fixed),
@@ -64,40 +72,45 @@ def stability(model: "Model", repeats: int, seed: int) -> Columns:
 def cross_validate(model: "Model", folds: int, seed: int) -> Columns:
     origin = model.fitted_to("cross_validate")
     check_count("folds", folds, 2, model.n_subjects)
-    if model.was_selected:
-        result = _reselect(inference.cross_validate, origin, seed, {}, folds=folds)
-    else:
-        problem, options = origin.problem, dict(origin.options)
-        arrays = {
-            "key": seed_key(seed),
-            "data": problem.on(
-                origin.fixed, origin.random, problem.data.x.shape[1], len(origin.random)
-            ),
-            "terms": Terms(block=problem.terms.block[origin.random]),
-            "dispersion": options.pop("dispersion"),
-        }
-        result = run(inference.cross_validate, arrays, **options, folds=folds, select=False)
-    _report_failures(result.status, "folds", "see the column 'converged'")
-    scores = {name: values for name, values in result._asdict().items() if name != "status"}
-    return {"fold": np.arange(1, folds + 1), **scores, "converged": result.status <= Status.CYCLE}
+    subsets, trained = _repeat(origin, inference.folds, folds, seed)
+    _report_failures(trained.status, "folds", "see the column 'converged'")
+    arrays = {"data": origin.inputs["data"], "subsets": subsets, "trained": trained}
+    scores = run(inference.cross_validate, arrays, family=_widest_family(origin))._asdict()
+    return {"fold": np.arange(1, folds + 1), **scores, "converged": trained.status <= Status.CYCLE}
 
 
-def _selection_on_halves(model: "Model", purpose: str, repeats: int) -> Origin:
+def _on_halves(model: "Model", purpose: str, repeats: int, seed: int) -> tuple[Origin, Any, Any]:
     check_count("repeats", repeats, 1, 10_000)
     if not model.was_selected:
         raise InputError(f"{purpose} repeats a selection, so it needs a model from jglmm.select")
     if model.n_subjects < 6:
         raise InputError(f"{purpose} halves the subjects, and {model.n_subjects} are too few")
-    return model.fitted_to(purpose)
+    origin = model.fitted_to(purpose)
+    return origin, *_repeat(origin, inference.halves, repeats, seed)
 
 
-def _reselect(function: Any, origin: Origin, seed: int, arrays: Columns, **static: Any) -> Any:
-    """Run a function that repeats the selection, with more capacity if any repeat needs it."""
-    arrays |= {"key": seed_key(seed), "data": origin.problem.data, "terms": origin.problem.terms}
-    options = origin.options | static
-    while ((result := run(function, arrays, **options)).status == Status.CAPACITY).any():
-        options["capacity"] = limits.enlarged(options["capacity"], 0, 0, grow=True)
-    return result
+def _repeat(origin: Origin, draw: Any, count: int, seed: int) -> tuple[Any, Any]:
+    """Draw subsets, and stack the model's procedure on each, with more capacity if any needs it."""
+    data, options = origin.inputs["data"], dict(origin.options)
+    subsets = run(draw, {"key": seed_key(seed), "data": data}, count=count)
+    estimator = mixed.fit if origin.selection is None else mixed.select
+    results: list[Any] = []
+    while len(results) < count:
+        inputs = origin.inputs | {"data": only(data, subsets[len(results)])}
+        results.append(run(estimator, inputs, **options))
+        if results[-1].status == Status.CAPACITY:
+            options["capacity"] = limits.enlarged(
+                options["capacity"], *results[-1].needed, grow=True
+            )
+            results.clear()
+    return subsets, jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+
+
+def _widest_family(origin: Origin) -> Family:
+    family = origin.options["family"]
+    if origin.options.get("overdispersion"):
+        return families.overdispersed(family, origin.problem.data.trials is not None)
+    return family
 
 
 def _report_failures(status: np.ndarray, what: str, consequence: str) -> None:
