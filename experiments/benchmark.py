@@ -11,8 +11,6 @@ import argparse
 import importlib.metadata
 import importlib.util
 import os
-import platform
-import re
 import sys
 import tempfile
 import traceback
@@ -20,12 +18,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import benchmark_extensions as extensions
 import benchmark_peers as peers
 import benchmark_processes as processes
 import benchmark_scaling as scaling
 import benchmark_selection as selection
-import psutil
-from benchmark_tools import CORES, SCENARIOS, Row, once
+from benchmark_tools import SCENARIOS, Row, once
+from hardware import hardware
 
 from jglmm.studies.reports import markdown_table
 
@@ -37,25 +36,20 @@ SECTIONS = {
     "columns": scaling.columns,
     "uneven": scaling.uneven,
     "estimate": scaling.estimate,
+    "gradient": extensions.gradient,
+    "nonresponse": extensions.nonresponse,
     "study": processes.study,
 }
 ALONE = ("command", "study")
 
 
 def machine():
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    installed = (
-        name for name in ("jglmm", "jax", "glmm", "gpboost") if importlib.util.find_spec(name)
-    )
+    installed = filter(importlib.util.find_spec, ("glmm", "gpboost"))
     versions = {name: importlib.metadata.version(name) for name in installed}
     versions |= {name: peers.version(name) for name in peers.FAMILIES if peers.version(name)}
-    if blas := peers.ask_r("basename(sessionInfo()$BLAS)"):  # rpql's speed depends on it
-        versions["R's BLAS"] = "OpenBLAS" if "openblas" in peers.ask_r("La_library()") else blas
-    return (
-        f"{model[1] if model else platform.machine()}, {len(CORES)} cores,"
-        f" {psutil.virtual_memory().total / 2**30:.0f} GiB; Python {platform.python_version()}, "
-        + ", ".join(f"{name} {version}" for name, version in versions.items())
-    )
+    if blas := peers.ask_r("sessionInfo()$BLAS"):  # rpql's speed depends on it threefold
+        versions["R with"] = "OpenBLAS" if "openblas" in blas else Path(blas).name
+    return ", ".join([hardware(), *(f"{name} {version}" for name, version in versions.items())])
 
 
 def measure(name, options):

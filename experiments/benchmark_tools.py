@@ -20,7 +20,8 @@ from jglmm.mixed.data import Capacity
 from jglmm.numerics.buckets import bucket
 from jglmm.numerics.status import Status
 
-SCENARIOS = studies.load(Path(__file__).parents[1] / "configs" / "scenarios.toml").designs
+CONFIGS = Path(__file__).parents[1] / "configs"
+SCENARIOS = studies.load(CONFIGS / "scenarios.toml").designs
 CORES = sorted(os.sched_getaffinity(0))
 
 _free = queue.SimpleQueue()

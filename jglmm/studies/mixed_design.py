@@ -11,6 +11,7 @@ from jax import Array
 
 from jglmm import families
 from jglmm.mixed.data import Data, make_data
+from jglmm.mixed.nonresponse import Missing
 from jglmm.studies.covariates import check_size, column_names, covariates
 from jglmm.studies.metrics import Truth
 from jglmm.studies.settings import require, require_known
@@ -29,6 +30,10 @@ class MixedSample:
     true_random: Array
     family: str = field(metadata={"static": True})
     link: str | None = field(metadata={"static": True})
+
+    @property
+    def missing(self) -> Missing:
+        return Missing(self.seen, self.drivers, self.follow_up)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,11 @@ from jax import Array
 
 from jglmm import families, mixed, penalties
 from jglmm.mixed.data import Capacity, Data
-from jglmm.numerics.buckets import bucket
+from jglmm.mixed.nonresponse import Missing
 from jglmm.studies.mixed_design import MixedSample
 from jglmm.studies.settings import require
+from jglmm.tables import limits
+from jglmm.tables.errors import InputError
 
 Z_95 = 1.959963984540054
 
@@ -21,7 +23,8 @@ Outcome = dict[str, Array]
 @dataclass(frozen=True)
 class _Method:
     family: str | None = None  # default: the design's
-    rows: Literal["all", "respondents"] = "all"
+    # "all" is told the missing responses too; "corrected" uses `missing=` with the follow-up.
+    rows: Literal["all", "respondents", "corrected"] = "all"
 
     def __post_init__(self) -> None:
         if self.family:
@@ -31,7 +34,12 @@ class _Method:
         data = sample.data
         if self.rows == "respondents":
             data = data._replace(weight=data.weight * sample.seen)
+        if self.rows == "corrected":
+            data = data._replace(y=jnp.where(sample.seen | sample.follow_up, data.y, jnp.nan))
         return data, families.get(self.family or sample.family, sample.link)
+
+    def _missing(self, sample: MixedSample) -> Missing | None:
+        return sample.missing if self.rows == "corrected" else None
 
 
 @dataclass(frozen=True)
@@ -48,14 +56,13 @@ class _Selector(_Method):
         return {"penalty": penalties.get(self.penalty), "capacity": Capacity(*self.capacity)}
 
     def enlarged(self, outcome: Mapping[str, Any]) -> Self | None:
-        """The same method with more room, or None if it has room for every column."""
-        columns = len(outcome["fixed"]), len(outcome["random"])
-        needed = outcome.get("needed", [2 * size for size in self.capacity])
-        fixed, random = (
-            max(size, bucket(min(int(need), most), size, per_doubling=1))
-            for size, need, most in zip(self.capacity, needed, columns, strict=True)
-        )
-        return None if (fixed, random) == self.capacity else replace(self, capacity=(fixed, random))
+        """The same method with more room, or None past the largest model that can be fitted."""
+        needed = outcome.get("needed", (0, 0))
+        try:
+            room = limits.enlarged(Capacity(*self.capacity), *needed, grow=True)
+        except InputError:
+            return None
+        return replace(self, capacity=tuple(room))
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,7 @@ class Select(_Selector):
             overdispersion=self.overdispersion,
             polish=self.polish,
             method=self.refit,
+            missing=self._missing(sample),
         )
         return (
             _wald(result.beta, result.se) | _selected(result) | {"needed": jnp.array(result.needed)}
@@ -87,6 +95,7 @@ class Select(_Selector):
 class Penalised(_Selector):
     """`mixed.penalised`: the source's estimator at given levels. It has no intervals."""
 
+    rows: Literal["all", "respondents"] = "all"
     capacity: tuple[int, int] = (32, 8)
     fixed_level: float = 2.5
     random_level: float = 1.2
@@ -109,7 +118,7 @@ class Oracle(_Method):
     def __call__(self, sample: MixedSample, key: Array) -> Outcome:
         data, family = self._problem(sample)
         true = data._replace(x=data.x[:, sample.true_fixed], z=data.z[:, sample.true_random])
-        fit = mixed.fit(true, family, method=self.refit)
+        fit = mixed.fit(true, family, method=self.refit, missing=self._missing(sample))
         place = jnp.zeros(data.x.shape[1]).at[sample.true_fixed]
         return _wald(place.set(fit.beta), place.set(fit.se)) | {"status": fit.status}
 
