@@ -72,6 +72,14 @@ class Imputed:
     def weight(self) -> Array:
         return self.nuisance.inputs.sample.weight
 
+    @property
+    def stand_ins(self) -> Array:
+        """In the weighted form, how many respondents in effect stand for the nonrespondents."""
+        if self.method.form != "weighted":
+            return jnp.asarray(jnp.nan, float)
+        odds = self.fitted[0] - self.nuisance.inputs.sample.delta
+        return (self.weight @ odds) ** 2 / (self.weight @ odds**2)
+
     def parts(self, eta: Eta, weight: Array | None = None) -> tuple[Array, Any]:
         """c, and what the target needs of f0."""
         inputs, law = self.nuisance.inputs, self.method.law

@@ -43,6 +43,7 @@ class Estimate(NamedTuple):
     tilt_upper: Any = jnp.nan
     params: Any = jnp.nan  # of the respondents' model
     effective_size: Any = jnp.nan  # of the importance weights, averaged over nonrespondents
+    stand_ins: Any = jnp.nan  # the effective number of respondents behind the weights of (E3)
     instrument_f: Any = jnp.nan
 
 
@@ -126,6 +127,7 @@ def _estimate(
         tilt_upper=tilt + jnp.sqrt(cut) * se,
         params=nuisance.eta.params,
         effective_size=imputed.effective_size,
+        stand_ins=imputed.stand_ins,
         instrument_f=nuisance.instrument_f,
     )
 
