@@ -41,3 +41,12 @@ def pooled():
         "poisson", 4, {"Intercept": 1, "x1": 0.2}, {"Intercept": 0.3}, subjects=12, visits=(2, 6)
     )
     return studies.Study({"counts": design}, {"pooled": z_tests}, replicates=60, seed=3)
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation():
+    """These tests run each program on a few small replicates, so optimising it would not pay."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
