@@ -27,6 +27,8 @@ _AS_TEXT = "coalesce(nullif(trim(cell), 'NA'), '')"
 class File:
     """A table on disk. Only the columns that a formula names are converted."""
 
+    block = None
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         if not self.path.is_file():

@@ -4,7 +4,8 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from itertools import groupby
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,10 +24,18 @@ from jglmm.tables.text import (
 _TILE = 2**15  # cells that are copied at a time, so that transposing them stays in the cache
 
 
+class Block(NamedTuple):
+    """Numeric columns that lie in one matrix, so that they can be checked and copied together."""
+
+    names: list[str]
+    values: np.ndarray
+
+
 class Source(Protocol):
     """A table whose columns are not yet converted."""
 
     names: list[str]
+    block: Block | None  # among the columns that were last asked for
 
     def columns(self, names: Sequence[str], labels: Collection[str]) -> dict[str, Any]:
         """Arrays of numbers, and a `Factor` for text. `labels` must keep their spelling."""
@@ -39,6 +48,7 @@ class Frame:
     columns: dict[str, Column]
     rows: np.ndarray  # each row's position in the user's table
     gaps: dict[str, np.ndarray]  # for the columns that have missing values, where they are
+    block: Block | None = None  # some of the columns again
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -69,13 +79,22 @@ class Frame:
 
     def write(self, names: Sequence[str], out: np.ndarray) -> None:
         """Copy numeric columns side by side into the row-major matrix `out`."""
-        width = min(len(names), 64)
-        height = _TILE // width
+        block = None
+        if self.block and names[0] in self.block.names:
+            first = self.block.names.index(names[0])
+            if self.block.names[first : first + len(names)] == names:
+                block = self.block.values[:, first : first + len(names)]
+        by_rows = block is not None and block.strides[1] == block.itemsize
+        width = len(names) if by_rows else min(len(names), 64)
+        height = len(self) if by_rows else _TILE // width
         for left in range(0, len(names), width):
-            columns = [self.columns[name] for name in names[left : left + width]]
+            across = slice(left, min(left + width, len(names)))
             for top in range(0, len(self), height):
-                tile = columns if len(self) <= height else [c[top : top + height] for c in columns]
-                out[top : top + height, left : left + len(columns)] = np.array(tile).T
+                down = slice(top, min(top + height, len(self)))
+                if block is None:
+                    out[down, across] = np.array([self.numbers(n)[down] for n in names[across]]).T
+                else:
+                    out[down, across] = block[down, across]
 
     def require(self, ok: np.ndarray, values: np.ndarray, rule: str) -> None:
         """Raise, naming the first row that breaks a rule."""
@@ -114,8 +133,11 @@ def read(table: Any, names: Sequence[str], labels: Sequence[str] = ()) -> Frame:
     if n_rows == 0:
         raise InputError("the table has no rows")
 
-    gaps = {}
+    gaps, block = {}, source.block
+    finite = set(block.names) if block and np.isfinite(block.values.sum()) else ()
     for name, column in columns.items():
+        if name in finite:
+            continue
         if isinstance(column, Factor):
             if name not in as_spelt and not column.ordered_by_user:
                 column = columns[name] = interpret(name, column)
@@ -133,7 +155,7 @@ def read(table: Any, names: Sequence[str], labels: Sequence[str] = ()) -> Frame:
             gap = np.isnan(column)
         if gap.any():
             gaps[name] = gap
-    return Frame(columns, np.arange(n_rows), gaps)
+    return Frame(columns, np.arange(n_rows), gaps, block)
 
 
 def check_names(known: Sequence[str], wanted: Collection[str]) -> None:
@@ -158,21 +180,27 @@ def _unusable(name: str, kind: Any) -> InputError:
 class _Pandas:
     def __init__(self, table: Any) -> None:
         self.table = table
+        self.block: Block | None = None
         self._all = [str(name).strip() for name in table.columns.tolist()]
         # pandas calls R's column of row names "Unnamed: 0".
         self.names = [name for name in self._all if name and not name.startswith("Unnamed: ")]
 
     def columns(self, names: Sequence[str], labels: Collection[str]) -> dict[str, Any]:
-        position = {name: j for j, name in enumerate(self._all)}
+        position = dict(zip(self._all, range(len(self._all)), strict=True))
         found: dict[str, Any] = {}
-        if 8 < len(names) > len(self.table) / 1000:
-            # Asking for a column costs more than copying it, so take the numeric ones at once.
+        self.block = None
+        if len(names) > 8:
+            # Asking for one column costs more than copying it, so take neighbours at once.
             kinds = self.table.dtypes.tolist()
             plain = {kind for kind in set(kinds) if kind in (np.float64, np.int64, np.bool_)}
             bulk = [n for n in names if kinds[position[n]] in plain and n not in labels]
-            bulk.sort(key=position.__getitem__)
-            block = self.table.take([position[name] for name in bulk], axis=1).to_numpy(float)
-            found = dict(zip(bulk, block.T, strict=True))
+            shifts = iter([position[name] - k for k, name in enumerate(bulk)])
+            runs = [list(run) for _, run in groupby(bulk, lambda _: next(shifts))]
+            for run in sorted((run for run in runs if len(run) > 4), key=len):
+                first = position[run[0]]
+                values = self.table.iloc[:, first : first + len(run)].to_numpy(float)
+                found |= zip(run, values.T, strict=True)
+                self.block = Block(run, values)
         for name in names:
             if name not in found:
                 series = self.table[self.table.columns[position[name]]]
@@ -200,6 +228,8 @@ class _Pandas:
 
 
 class _Polars:
+    block = None
+
     def __init__(self, table: Any) -> None:
         self._series = {series.name.strip(): series for series in table.get_columns()}
         self.names = [name.strip() for name in table.columns if name.strip()]
@@ -210,6 +240,8 @@ class _Polars:
     @staticmethod
     def _column(name: str, series: Any, as_spelt: bool) -> Column:
         kind = series.dtype
+        if as_spelt and kind.is_integer() and not series.has_nulls():
+            return series.to_numpy()
         if kind.is_float() or (kind.is_integer() and not as_spelt):
             return series.to_numpy().astype(float, copy=False)
         if kind.is_nested() or (kind.is_temporal() and not as_spelt):

@@ -52,13 +52,19 @@ def test_json_save_and_predict(command, tmp_path):
         ([FILE, "episodes ~ month + (1 | patient) + (1 | site)"], "one grouping factor"),
         ([FILE, "stress ~ month + (1 | patient)"], "whole numbers"),
         ([FILE, FORMULA, "--penalty", "ridge"], "ridge"),
-        ([FILE, FORMULA, "--save", FILE], "overwrite"),
     ],
 )
 def test_an_error_is_one_line(command, arguments, named):
     status, out, err = command("select", *arguments, "--family", "poisson")
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert named in err
+
+
+def test_saving_does_not_overwrite_the_data(command, tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_bytes(examples.PATH.read_bytes())
+    assert command("fit", path, FORMULA, "--family", "poisson", "--save", path)[0] == 1
+    assert path.read_bytes() == examples.PATH.read_bytes()
 
 
 def test_a_second_run_on_a_similar_file_traces_nothing_and_imports_little(tmp_path):

@@ -54,7 +54,7 @@ def test_aggregation_is_twice_the_median_and_its_intervals_are_its_tests():
     np.testing.assert_allclose(p_value, np.minimum(2 * np.sort(single, 0)[4], 1), rtol=1e-8)
     assert (lower[3], upper[3]) == (-np.inf, np.inf)
     for end in (lower, upper):
-        at_end = combine(splits._replace(beta=beta - np.nan_to_num(end, False, 0, 0, 0)), 0.9)[0]
+        at_end = combine(splits._replace(beta=beta - np.where(np.isinf(end), 0, end)), 0.9)[0]
         np.testing.assert_allclose(np.asarray(at_end)[:3], 0.1, rtol=1e-6)
 
 

@@ -75,13 +75,17 @@ def test_long_integer_ids_stay_apart():
         assert len(frames.read(table, [], ["id"]).labels("id").levels) == 2
 
 
-def test_many_columns_are_copied_in_tiles():
-    values = np.random.default_rng(0).normal(size=(1100, 150))
-    table = pd.DataFrame(values).add_prefix("x").assign(x3=7, note="a")
-    names = [f"x{j}" for j in reversed(range(150))]
-    out = np.zeros((1100, 160))
-    frames.read(table, names).write(names, out)
-    np.testing.assert_array_equal(out, np.pad(table[names], ((0, 0), (0, 10))))
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("wanted", [range(150), range(149, -1, -1), [*range(9), *range(20, 90)]])
+def test_many_columns_are_copied_whatever_their_layout(order, wanted):
+    values = np.asarray(np.random.default_rng(0).normal(size=(1100, 150)), order=order)
+    whole = pd.DataFrame(values, columns=[f"x{j}" for j in range(150)], copy=False)
+    names = [f"x{j}" for j in wanted]
+    for table in (whole, whole.assign(x3=7, x30=whole.x30.mask(whole.index == 5), note="a")):
+        out, frame = np.zeros((1200, 160)), frames.read(table, names)
+        frame.write(names, out)
+        np.testing.assert_array_equal(out, np.pad(table[names], ((0, 100), (0, 160 - len(names)))))
+        assert list(frame.gaps) == ["x30"] * (table is not whole)
 
 
 @pytest.mark.parametrize(
