@@ -2,9 +2,10 @@
 
     python experiments/benchmark.py [SECTION ...]
 
-Every measurement runs in a fresh process on one core, and its peer on the same core and data.
-Sections share the machine's cores, except `command` and `study`, which run alone at the end.
-Times are medians of wall-clock seconds after compilation, unless a row says otherwise. Needs Linux.
+A measurement runs in a fresh process on one core, and its peer on the same core and data. Its time
+is a median of CPU seconds after compilation, unless the row says otherwise. `command` and `study`
+are the exceptions: they run alone at the end, by the wall clock, and need a quiet machine.
+Needs Linux.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import importlib.util
 import os
 import sys
 import tempfile
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -55,7 +57,7 @@ def machine():
 def measure(name, options):
     """A section's rows and tables, or None if it failed: the other sections still count."""
     try:
-        seconds, found = once(lambda: list(SECTIONS[name](options)))
+        seconds, found = once(lambda: list(SECTIONS[name](options)), time.perf_counter)
     except Exception:
         traceback.print_exc()
         return None

@@ -3,7 +3,7 @@
 #     Rscript benchmark_peers.R PEER FAMILY Q FILE...
 #
 # Each file has the columns id, y, x1, ..., xp. Column 0 is the intercept, and columns below Q are
-# candidates for random effects. Prints "ready", then for each file "seconds;fixed;random" with the
+# candidates for random effects. Prints "ready", then for each file "CPU seconds;fixed;random" with the
 # selected columns (a further pair for each further pick), or "failed". Loading the package and
 # reading the file are not timed.
 
@@ -53,9 +53,9 @@ for (file in arguments[-(1:3)]) {
   x <- as.matrix(table[-(1:2)])
   if (ncol(x) >= nrow(x)) suppressMessages(loadNamespace("glmnet"))
   cat("ready\n")
-  started <- Sys.time()
+  started <- sum(proc.time()[1:2])
   sets <- try(get(paste0("with_", peer))(x, table$y, table$id + 1L, arguments[2], as.integer(arguments[3])))
-  seconds <- as.numeric(Sys.time() - started, units = "secs")
+  seconds <- sum(proc.time()[1:2]) - started
   if (inherits(sets, "try-error")) {
     cat("failed\n")
   } else {

@@ -3,11 +3,12 @@
 import functools
 import shutil
 import subprocess
-import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 from benchmark_tools import family_of, verdict
 
 FAMILIES = {"rpql": ("binomial", "poisson", "gamma"), "glmmsel": ("binomial", "gaussian")}
@@ -47,11 +48,7 @@ def run(peer, design, files, cap, budget):
         for position in range(len(files)):
             if sum(run.seconds for run in runs.values()) >= budget or not _next_line(process):
                 break
-            timer = threading.Timer(cap, process.kill)
-            timer.start()
-            line = _next_line(process)
-            capped = timer.finished.wait(0 if line else 0.1)
-            timer.cancel()
+            line, capped = _within(cap, process)
             if ";" in line:
                 seconds, *sets = line.split(";")
                 columns = [[int(j) for j in part.split()] for part in sets]
@@ -61,6 +58,19 @@ def run(peer, design, files, cap, budget):
                 runs[position] = Run(cap, "capped")
         process.kill()
     return runs
+
+
+def _within(cap, process):
+    """The driver's next line, and whether it was killed instead for using `cap` CPU seconds."""
+    clock, capped = psutil.Process(process.pid).cpu_times, False
+    limit = sum(clock()[:2]) + cap
+    with ThreadPoolExecutor(1) as reader:
+        line = reader.submit(_next_line, process)
+        while not wait([line], timeout=0.05).done:
+            if sum(clock()[:2]) > limit:
+                capped = True
+                process.kill()
+    return line.result(), capped
 
 
 def _next_line(process):

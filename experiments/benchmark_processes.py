@@ -38,11 +38,11 @@ def command(options):
         for each in (design, similar)
     ]
     environment = {name: value for name, value in os.environ.items() if "JAX_" not in name}
-    environment["XDG_CACHE_HOME"] = str(options.folder / "cache")
+    environment["JGLMM_CACHE"] = str(options.folder / "cache")
 
     def seconds(*words):
         process = partial(subprocess.run, env=environment, check=True, stdout=subprocess.DEVNULL)
-        return once(partial(process, words))[0]
+        return once(partial(process, words), time.perf_counter)[0]
 
     base = statistics.median(seconds(sys.executable, "-c", "import jax") for _ in range(5))
     program = Path(sys.executable).with_name("jglmm")
@@ -67,7 +67,8 @@ def _studies(folder, counts):
     for count in counts:
         resident[0] = process.memory_info().rss
         sized = replace(study, replicates=count)
-        seconds, _ = once(partial(studies.run, sized, folder / str(count), progress=False))
+        run = partial(studies.run, sized, folder / str(count), progress=False)
+        seconds, _ = once(run, time.perf_counter)
         costs.append((seconds, resident[0]))
     return costs
 

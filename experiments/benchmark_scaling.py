@@ -9,7 +9,6 @@ import pandas as pd
 from benchmark_tools import (
     SCENARIOS,
     Row,
-    compile_select,
     duration,
     family_of,
     formula,
@@ -23,7 +22,7 @@ from benchmark_tools import (
 )
 
 import jglmm
-from jglmm import studies
+from jglmm import families, mixed, studies
 from jglmm.mixed.data import make_data
 
 BASE = SCENARIOS["poisson-mid"]
@@ -53,7 +52,8 @@ def _select(design, file, through_tables):
         seconds, model = typical(call, 1.0)
         return Cost(seconds, peak_memory(), "converged" if model.converged else "not converged")
     data = make_data(**np.load(file))
-    seconds, selection = typical(partial(compile_select(design, data), data), 1.0)
+    select = mixed.select.lower(data, families.get(design.family)).compile()
+    seconds, selection = typical(partial(select, data), 1.0)
     return Cost(seconds, peak_memory(), verdict_on(design, selection))
 
 

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import benchmark_peers as peers
+import jax
 import numpy as np
 from benchmark_tools import (
     CORES,
     SCENARIOS,
     Row,
-    compile_select,
     duration,
     family_of,
     formula,
@@ -29,6 +29,7 @@ from benchmark_tools import (
 import jglmm
 from jglmm import families, mixed, studies
 from jglmm.studies.reports import markdown_table
+from jglmm.tables import programs
 
 DATA_SETS = 5
 PEER_BUDGET = 3.0  # seconds, after which a peer starts no further data set
@@ -63,18 +64,19 @@ def _time_selection(design, indices):
     def through_table(table):
         return jglmm.select(formula(design), table, family=family_of(design))
 
-    warm_up = studies.draw(design, DATA_SETS).data
-    first, _ = once(partial(through_table, frame(warm_up)))
-    select = compile_select(design, warm_up)
+    first, _ = once(partial(through_table, frame(studies.draw(design, DATA_SETS).data)))
     arrays, tables, verdicts = [], [], []
     for index in indices:
-        data = studies.draw(design, index).data
-        seconds, selection = typical(partial(select, data))
+        table = frame(studies.draw(design, index).data)
+        origin = through_table(table).origin  # this may compile a refit of another size
+        tables.append(typical(partial(through_table, table))[0])
+        # The array layer gets the table layer's padded arrays, to share its compiled program.
+        select = partial(
+            programs.run, mixed.select, jax.device_put(origin.inputs), **origin.options
+        )
+        seconds, selection = typical(select)
         arrays.append(seconds)
         verdicts.append(verdict_on(design, selection))
-        table = frame(data)
-        through_table(table)  # this data set may need a program of its own, for its refit
-        tables.append(typical(partial(through_table, table))[0])
     return first, statistics.median(arrays), statistics.median(tables), verdicts
 
 

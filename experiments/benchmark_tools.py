@@ -15,9 +15,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jglmm import families, mixed, studies
-from jglmm.mixed.data import Capacity
-from jglmm.numerics.buckets import bucket
+from jglmm import studies
 from jglmm.numerics.status import Status
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -97,11 +95,14 @@ def peak_memory():
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def once(call):
-    """The seconds that one call takes, and its result."""
-    started = time.perf_counter()
+def once(call, clock=time.process_time):
+    """The seconds that one call takes, and its result.
+
+    On one core, CPU seconds are what the wall clock would show if nothing else were running.
+    """
+    started = clock()
     result = jax.block_until_ready(call())
-    return time.perf_counter() - started, result
+    return clock() - started, result
 
 
 def typical(call, budget=0.3):
@@ -131,19 +132,6 @@ def terms(columns):
 def formula(design):
     """Every candidate of the design."""
     return f"y ~ . + ({terms(range(design.n_random))} | id)"
-
-
-def capacity_for(design):
-    """The default, or the next power of two above the true model if that is larger."""
-    true = sum(design.truth.fixed), sum(design.truth.random)
-    sizes = zip(true, Capacity(), strict=True)
-    return Capacity(*(bucket(size + 1, least, per_doubling=1) for size, least in sizes))
-
-
-def compile_select(design, data):
-    """`mixed.select` with its defaults, compiled for data of this shape."""
-    family, capacity = families.get(family_of(design)), capacity_for(design)
-    return jax.jit(lambda data: mixed.select(data, family, capacity=capacity)).lower(data).compile()
 
 
 def verdict(design, fixed, random, status=Status.CONVERGED):
