@@ -2,6 +2,8 @@
 
 import glob
 import os
+import shutil
+import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,9 +16,14 @@ from jglmm.tables import limits
 from jglmm.tables.errors import InputError
 from jglmm.tables.text import Factor, factor_of
 
-# The header is read as a row, since DuckDB would rename blank, repeated and "T" beside "t".
-_CSV = "read_csv({}, header = false, all_varchar = true)"
-_PARQUET = "read_parquet({})"
+# The header is read as a line, since DuckDB would rename blank, repeated and "T" beside "t".
+# A NULL is a field that its line lacks, because no cell is the null string.
+_LINES = """CREATE TABLE lines AS SELECT [*COLUMNS(*)] AS line FROM read_csv({}, header = false,
+    all_varchar = true, null_padding = true, nullstr = chr(26), comment = '', sample_size = -1,
+    parallel = false)"""
+_SHAPES = """SELECT list_count(line) AS fields, coalesce(lower(trim(line[1])), '') IN
+    ('total', 'totals', 'grand total') AS total,
+    len(list_filter(line, lambda cell: trim(cell) <> '')) AS filled FROM lines"""
 # A cell that is no plain number becomes infinite, which sends its column on as text.
 _AS_NUMBER = """CASE WHEN cell = '' THEN 'nan'::DOUBLE
     WHEN contains(cell, '_') THEN 'inf'::DOUBLE
@@ -33,26 +40,47 @@ class File:
         self.path = Path(path)
         if not self.path.is_file():
             raise InputError(f"there is no file {str(self.path)!r}")
-        limits.check("bytes", self.path.stat().st_size, limits.FILE_BYTES, "keep fewer columns")
-        literal = "'" + glob.escape(str(self.path.absolute())).replace("'", "''") + "'"
         self._database = duckdb.connect(config={"autoinstall_known_extensions": False})
+        self._is_text = self.path.suffix.lower() not in (".parquet", ".pq")
         with self._reading() as sql:
             sql("SET enable_progress_bar = false")
-            if self.path.suffix.lower() in (".parquet", ".pq"):
-                self._rows = _PARQUET.format(literal)
-                header, kinds, *_ = zip(*sql(f"DESCRIBE FROM {self._rows}").fetchall(), strict=True)
+            if self._is_text:
+                header, self._rows = self._load_text(sql)
+                kinds, self._n_rows = ("VARCHAR",) * len(header), len(self._rows)
             else:
-                sql(f"CREATE TABLE cells AS FROM {_CSV.format(literal)}")
-                self._rows = "cells WHERE rowid > 0"
-                header = sql("FROM cells LIMIT 1").fetchone() or ()
-                kinds = ("VARCHAR",) * len(header)
+                self._source, self._rows = f"read_parquet({_literal(self.path)})", slice(None)
+                header, kinds, *_ = zip(
+                    *sql(f"DESCRIBE FROM {self._source}").fetchall(), strict=True
+                )
+                (self._n_rows,) = sql(f"SELECT count(*) FROM {self._source}").fetchone()
         names = [(name or "").strip() for name in header]
         self._position = {name: j + 1 for j, name in enumerate(names)}
         self._floats = {name for name, kind in zip(names, kinds, strict=True) if kind == "DOUBLE"}
         # R writes its row names under a blank header, and pandas its index under this one.
         self.names = [name for name in names if name not in ("", "__index_level_0__")]
-        if not self.names:
+
+    def _load_text(self, sql: Any) -> tuple[Any, Any]:
+        """The header, and which lines are data. Titles above it and blank lines are not."""
+        limits.check("bytes of text", self.path.stat().st_size, limits.FILE_BYTES, "use Parquet")
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder, "table.csv")  # with one kind of line end, as DuckDB needs
+            with self.path.open(encoding="utf-8-sig") as text, copy.open("w", -1, "utf-8") as out:
+                shutil.copyfileobj(text, out)
+            sql(_LINES.format(_literal(copy)))
+        fields, total, filled = sql(_SHAPES).fetchnumpy().values()
+        if not filled.any():
             raise InputError(f"the file {self.path.name!r} is empty")
+        top = int(np.argmax(2 * filled > filled.max()))
+        rows = np.flatnonzero(filled[top + 1 :]) + top + 1
+        if (ragged := fields[rows] != fields[top]).any():
+            raise InputError(
+                f"row {ragged.argmax() + 1} of {self.path.name!r} has {fields[rows][ragged][0]} "
+                f"fields, but the header has {fields[top]}; give every row as many, and put text "
+                "that holds the separator in quotes"
+            )
+        if total[rows].sum() == 1 and total[rows[-1]]:
+            raise InputError(f"the last row of {self.path.name!r} is a total; delete it")
+        return sql(f"FROM lines LIMIT 1 OFFSET {top}").fetchone()[0], rows
 
     def columns(self, names: Sequence[str], labels: Collection[str]) -> dict[str, Any]:
         """Floats where every cell is a plain number or missing, and text otherwise."""
@@ -68,21 +96,34 @@ class File:
         """Convert the cells as one long column, since planning a wide query is slow."""
         if not names:
             return {}
-        row = ", ".join(f"#{self._position[name]}::{kind}" for name in names)
-        query = f"SELECT unnest([{row}]) AS cell FROM {self._rows}"
-        for conversion in conversions:
-            query = f"SELECT {conversion} AS cell FROM ({query})"
+        limits.check("cells", self._n_rows * len(names), limits.CELLS, "use fewer columns")
+        positions = [self._position[name] for name in names]
         with self._reading() as sql:
-            cells = sql(query).fetchnumpy()["cell"].reshape(-1, len(names))
+            if self._is_text:
+                query = f"SELECT unnest(list_select(line, {positions})) AS cell FROM lines"
+            else:
+                row = ", ".join(f"#{position}::{kind}" for position in positions)
+                query = f"SELECT unnest([{row}]) AS cell FROM {self._source}"
+            for conversion in conversions:
+                query = f"SELECT {conversion} AS cell FROM ({query})"
+            cells = sql(query).fetchnumpy()["cell"].reshape(-1, len(names))[self._rows]
         return dict(zip(names, np.ascontiguousarray(cells.T), strict=True))
 
     @contextmanager
     def _reading(self) -> Iterator[Any]:
         try:
             yield self._database.execute
+        except UnicodeDecodeError:
+            raise InputError(
+                f"{self.path.name!r} is not UTF-8 text; save it as CSV in UTF-8, or as .parquet"
+            ) from None
         except duckdb.Error as error:
             cause = " ".join(str(error).split("\n\n")[0].split())[:300]
             raise InputError(f"cannot read {self.path.name!r} as a table: {cause}") from error
+
+
+def _literal(path: Path) -> str:
+    return "'" + glob.escape(str(path.absolute())).replace("'", "''") + "'"
 
 
 def _factor(texts: np.ndarray) -> Factor:

@@ -5,7 +5,7 @@ from typing import Any
 from jglmm.numerics.buckets import bucket
 from jglmm.tables.errors import InputError
 
-FILE_BYTES = 4 * 2**30
+FILE_BYTES = 2**30
 CELLS = 500_000_000  # rows times columns of one matrix: 4 GB
 COLUMNS = 100_000  # candidates, after factors and interactions are expanded
 FITTED_FIXED = 1024  # columns of a fitted or selected model

@@ -32,6 +32,8 @@ def check_clean(table):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("a\n", "a\r\n   \n") + ",,,\n",
+        "Trial report,,,\n\n" + CLEAN,
         CLEAN.replace(",", ", "),
         CLEAN.replace(",,", ",NA,").replace("-", "−"),
         CLEAN.replace(",,", ",n/a,").replace("\n", ",\n"),
@@ -120,10 +122,19 @@ def test_levels():
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "empty"), ("y,x\n", "no rows"), ("y,y\n1,2\n", "two columns"), (None, "no file")],
+    [
+        (None, "no file"),
+        ("", "empty"),
+        ("y,x\n", "no rows"),
+        ("y,y\n1,2\n", "two columns"),
+        ("y,x\n1,2\n1,2,5\n3,4\n", "row 2 .* has 3 fields"),
+        ("y,x,w\n1,2,3\n1,2\n", "row 2 .* has 2 fields"),
+        ("id,y\na,1\nb,2\nTotal,3\n", "is a total"),
+        ("y,größe\n1,2\n", "not UTF-8"),
+    ],
 )
 def test_unusable_files(tmp_path, text, message):
     if text is not None:
-        (tmp_path / "t.csv").write_text(text)
+        (tmp_path / "t.csv").write_text(text, encoding="latin-1")
     with pytest.raises(InputError, match=message):
         frames.read(tmp_path / "t.csv", ["y"])
