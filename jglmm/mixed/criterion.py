@@ -2,7 +2,7 @@
 
 With p fixed and q random candidates, N rows and n subjects:
 
-    a fixed term of df columns costs df log N + log p, or the upper 0.05/p point of chi-square(df)
+    a fixed term of df columns costs df log N + log p, or the upper 0.03/p point of chi-square(df)
     if that is larger, which bounds the chance of any false fixed effect;
 
     a random effect that joins a others costs log n + log q + c a. The a covariances that it adds
@@ -19,7 +19,7 @@ from jglmm.mixed.candidates import Candidates
 from jglmm.mixed.fixed_step import term_totals
 from jglmm.numerics.small import take
 
-FALSE_PICK = 0.05
+FALSE_PICK = 0.03
 
 
 class Prices(NamedTuple):
@@ -53,7 +53,7 @@ def prices(c: Candidates) -> Prices:
         ),
         random=jnp.log(n * q),
         covariance=1 + n / (n + 50),
-        outlier=2 * jnp.log(rows) + 12,
+        outlier=3 * jnp.log(rows) + 15,
     )
 
 

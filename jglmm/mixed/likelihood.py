@@ -196,6 +196,21 @@ def _quadrature(
     )
 
 
+def _flat_mode_excess(inverse: Array) -> tuple[Array, Array]:
+    """By how much a flat mode makes l_i too large, and that amount's part in Omega.
+
+    Missing rows can have negative information, and -1/2 log |M| grows without bound as M nears
+    singularity. With t = log(largest eigenvalue of M^-1 / 1.6) this turns t / 2 into tanh(t) / 2.
+    It is zero for t <= 0, as whenever no row is missing.
+    """
+    power = inverse
+    for _ in range(3):
+        power = matmul(power, power)
+    trace = jnp.trace(power, axis1=1, axis2=2)  # the largest eigenvalue to the 8th, or near it
+    t = jnp.maximum(jnp.log(trace) / 8 - np.log(1.6), 0.0)
+    return (t - jnp.tanh(t)) / 2, (jnp.tanh(t) ** 2 / trace)[:, None, None] * matmul(power, inverse)
+
+
 @jax.jit(static_argnames=("family", "nodes"))
 def evaluate(
     data: Data, family: Family, parameters: Parameters, modes: Array, nodes: int = 1
@@ -214,6 +229,12 @@ def evaluate(
         mean = _Average(at_mode, score, kernel_slope, 0.0, 0.0, inverse)
     else:
         mean = _quadrature(family, given, modes, inverse, nodes)
+
+    if family.complete is not None:
+        excess, slope = _flat_mode_excess(inverse)
+        mean = mean._replace(
+            log_integral=mean.log_integral - excess, sensitivity=mean.sensitivity - slope
+        )
 
     leaning = matvec(data.to_rows(mean.sensitivity), loaded)
     leverage = short_sum(leaning * loaded)

@@ -106,8 +106,12 @@ def one_pass(
     slots: int,
     estimate_dispersion: ArrayLike = True,
     held: tuple[Array, Array, Array] | None = None,
+    stride: ArrayLike = 1.0,
 ) -> Outcome:
-    """One iteration. `held` is (whether to hold the support, its fixed slots, its random slots)."""
+    """One iteration, which takes the share `stride` of the step in eta and the dispersion.
+
+    `held` is whether to hold the support, then its fixed slots and its random slots.
+    """
     data, holding = c.data, jnp.asarray(False) if held is None else held[0]
     working = pseudo_response(data, family, old.eta, old.dispersion)
     p = precision(c.on(old.random), working.weight, old.factor)
@@ -153,7 +157,9 @@ def one_pass(
     dispersion = jnp.where(estimate_dispersion, dispersion, old.dispersion)
 
     step = jnp.where(data.weight > 0, data.offset + fitted - old.eta, 0.0) / c.unit
-    eta = old.eta + c.unit * jnp.clip(step, -LONGEST_STEP, LONGEST_STEP)
+    eta = old.eta + stride * c.unit * jnp.clip(step, -LONGEST_STEP, LONGEST_STEP)
+    drift = (dispersion - old.dispersion) / (dispersion if family.dispersion == "scale" else 1.0)
+    dispersion = old.dispersion + stride * (dispersion - old.dispersion)
     deviance = data.subject_weight @ (short_sum(modes**2) + p.log_determinant)
     deviance -= 2 * data.row_weight @ family.kernel(data.response, eta, dispersion)
 
@@ -163,16 +169,13 @@ def one_pass(
     same = same_random & jnp.all(fixed.fixed == old.fixed)
     squared = jnp.sum((fixed.beta - kept) ** 2) + jnp.where(same, 0.0, jnp.maximum(gone, 0.0))
     squared += jnp.sum((matmul(p.factor, p.factor.T) - before) ** 2)
-    drift = jnp.abs(dispersion - old.dispersion) / jnp.where(
-        family.dispersion == "scale", dispersion, 1.0
-    )
     return Outcome(
         Estimate(fixed.fixed, fixed.beta, chosen, p.factor, effects, dispersion, eta),
         deviance + prices.of_fixed(fixed.fixed) + prices.of_random(pattern),
         (jnp.int32(fixed.wanted), jnp.int32(random.wanted)),
         (fixed.report, random.report),
         jnp.sqrt(squared),
-        jnp.where(same, jnp.maximum(drift, jnp.max(jnp.abs(step))), jnp.inf),
+        jnp.where(same, jnp.maximum(jnp.abs(drift), jnp.max(jnp.abs(step))), jnp.inf),
         data.subject_weight,
     )
 
@@ -190,6 +193,7 @@ class _State(NamedTuple):
     supports: Array  # (max_iterations, K + A) the slots after each pass
     criteria: Array  # (max_iterations,)
     held: tuple[Array, Array, Array]
+    stride: Array
 
 
 class Ending(NamedTuple):
@@ -210,20 +214,20 @@ def iterate(
 ) -> Ending:
     """Repeat `one_pass` until the change in (beta, D) is below `tolerance`.
 
-    A support that is entered for the third time marks a cycle. The loop then holds the support of
+    Steps get shorter whenever the change fails to shrink. A support that is entered for the third time marks a cycle. The loop then holds the support of
     that cycle with the least criterion, converges on it, and ends with the status CYCLE.
     """
     k, a = len(first.fixed), len(first.random)
 
     @jax.jit
-    def advance(estimate: Estimate, held: tuple[Array, Array, Array]) -> Outcome:
-        return one_pass(c, family, prices, steps, estimate, a, estimate_dispersion, held)
+    def advance(estimate: Estimate, held: tuple[Array, Array, Array], stride: Array) -> Outcome:
+        return one_pass(c, family, prices, steps, estimate, a, estimate_dispersion, held, stride)
 
     def converged(outcome: Outcome) -> Array:
         return (outcome.change < tolerance) & (outcome.settled < 20 * tolerance)
 
     def step(s: _State) -> _State:
-        outcome = advance(s.outcome.estimate, s.held)
+        outcome = advance(s.outcome.estimate, s.held, s.stride)
         support = jnp.concatenate([outcome.estimate.fixed, outcome.estimate.random])
         supports = s.supports.at[s.iteration].set(support)
         criteria = s.criteria.at[s.iteration].set(outcome.criterion)
@@ -234,10 +238,14 @@ def iterate(
         best = supports[jnp.argmin(jnp.where(passes >= since, criteria, jnp.inf))]
         cycle = (entries.sum() >= 3) & ~s.held[0]
         held = choose(cycle, (cycle, best[:k], best[k:]), s.held)
-        return _State(outcome, s.iteration + 1, supports, criteria, held)
+        growing = (outcome.change > 0.9 * s.outcome.change) & (s.iteration > 2)
+        stride = jnp.where(growing, jnp.maximum(0.7 * s.stride, 0.35), s.stride)
+        return _State(outcome, s.iteration + 1, supports, criteria, held, stride)
 
     free = (jnp.asarray(False), first.fixed, first.random)
-    blank = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), advance.eval_shape(first, free))
+    blank = jax.tree.map(
+        lambda s: jnp.zeros(s.shape, s.dtype), advance.eval_shape(first, free, jnp.ones(()))
+    )
     last = lax.while_loop(
         lambda s: (
             ~converged(s.outcome) & ~jnp.isnan(s.outcome.change) & (s.iteration < max_iterations)
@@ -249,6 +257,7 @@ def iterate(
             jnp.full((max_iterations, k + a), -2, jnp.int32),
             jnp.full(max_iterations, jnp.inf),
             free,
+            jnp.ones(()),
         ),
     )
     outcome = last.outcome

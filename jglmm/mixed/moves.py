@@ -180,6 +180,6 @@ def _outliers(
     best = family.kernel(response, family.start(response), model.dispersion)
     deviance = 2 * (best - family.kernel(response, model.eta, model.dispersion))
     share = leverage / jnp.maximum(data.weight, 1.0)
-    gain = jnp.where(data.weight > 0, deviance / jnp.maximum(1 - share, 0.05), 0.0)
+    gain = jnp.where(data.weight > 0, deviance / jnp.maximum(1 - share, 1e-3), 0.0)
     worst = jnp.zeros_like(data.subject_weight).at[data.subject].max(gain)
     return (gain > prices.outlier) & (gain >= data.to_rows(worst))

@@ -30,7 +30,7 @@ class Missing:
     covariates: Any  # (N, k) h(x), with an intercept and no column of zeros
     follow_up: Any = None  # (N,) true for a nonrespondent whose y was obtained later
     tilt: Any = None  # a number holds it fixed; needed if there is no follow-up
-    # Of the sum over a missing y. The default serves counts up to 260 and 31 trials; past that the
+    # Of the sum over a missing y. The default serves counts up to 250 and 31 trials; past that the
     # status is CAPACITY, and `nodes_needed` says how many to ask for.
     nodes: int = field(default=DEFAULT_NODES, metadata={"static": True})
 

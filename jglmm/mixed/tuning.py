@@ -80,14 +80,18 @@ def tuned_fixed_step(this: Pass, prices: Prices, penalty: Penalty, hierarchy: bo
     supports = (jnp.vstack([path != 0, take(current, index)]) & usable) | unpenalised
     refits = jax.vmap(lambda support: solve_on(gram, support, linear))(supports)
     criteria = short_sum(supports * take(prices.fixed / prices.width, index) - refits * linear)
+    # The working model is local: it misjudges the loss of many firm terms at once.
+    variances = jnp.diag(solve_on(gram, supports[-1], jnp.eye(len(gram))))
+    firm = supports[-1] & (refits[-1] ** 2 > take(prices.fixed, index) * variances)
+    trusted = jnp.where(jnp.sum(firm & ~supports, 1) <= 2, criteria, jnp.inf)
     counts = supports.sum(1)
-    best = jnp.argmin(jnp.where(counts <= capacity, criteria, jnp.inf))
+    best = jnp.argmin(jnp.where(counts <= capacity, trusted, jnp.inf))
     place = top(jnp.where(supports[best], size - index, 0), capacity)
     return FixedChoice(
         fixed=take(index, place, -1),
         beta=take(refits[best] * scale, place),
         columns=take(columns, place),
-        wanted=jnp.maximum(counts[jnp.argmin(criteria)] + too_wide, forced.sum()),
+        wanted=jnp.maximum(counts[jnp.argmin(trusted)] + too_wide, forced.sum()),
         report=_path(index, levels, path, criteria[:-1]),
     )
 
