@@ -20,7 +20,7 @@ from jglmm.families import Family
 from jglmm.inference.subsets import only, present, selected_columns
 from jglmm.mixed import Data, Selection, Terms
 from jglmm.numerics.small import spread, take
-from jglmm.numerics.status import first_failure, succeeded
+from jglmm.numerics.status import Status, first_failure, succeeded
 
 
 class Splits(NamedTuple):
@@ -47,6 +47,8 @@ def sample_splitting(
     terms: Terms = Terms(),
     *,
     level: ArrayLike = 0.95,
+    nodes: int = 1,
+    most_effects: int | None = None,
     batch: int | None = None,
 ) -> Splitting:
     """Test each of the stacked `selections` on the subjects outside its subset, `batch` at a time.
@@ -54,15 +56,24 @@ def sample_splitting(
     If the selection allowed for overdispersion, pass `families.overdispersed(family)`. The other
     subjects may need a random effect that the selection missed, so a test takes the larger of the
     model's and the cluster-robust standard error, and refers to Student's t.
+
+    Args:
+        nodes: of the quadrature in each dimension; 1 is Laplace's method.
+        most_effects: the dimension of the quadrature. A split with more has the status CAPACITY.
     """
-    size = data.x.shape[1]
+    size, method = data.x.shape[1], "agq" if nodes > 1 else "laplace"
 
     def split(inputs: tuple[Array, Selection]) -> tuple[Splits, Array]:
         members, chosen = inputs
+        chosen = chosen._replace(random_index=chosen.random_index[:most_effects])
         others = selected_columns(only(data, ~members), chosen)
         block = None if terms.block is None else take(terms.block, chosen.random_index)
-        fit = mixed.fit(others, family, Terms(block=block))
-        status = first_failure((~succeeded(chosen.status), chosen.status), (True, fit.status))
+        fit = mixed.fit(others, family, Terms(block=block), method=method, nodes=nodes)
+        status = first_failure(
+            (~succeeded(chosen.status), chosen.status),
+            (chosen.random.sum() > len(chosen.random_index), Status.CAPACITY),
+            (True, fit.status),
+        )
         n = present(others).sum()
         se = jnp.maximum(fit.se, jnp.sqrt(jnp.diag(fit.robust_cov) * n / (n - 1)))
         usable = succeeded(status) & jnp.isfinite(se)

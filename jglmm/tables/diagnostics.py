@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jglmm.tables.model import Model
 
 _FEW_SUBJECTS = 15
+_SHORT_SERIES = 8  # rows a subject
 
 
 def failure(status: Status, family: Family) -> str:
@@ -83,6 +84,12 @@ def every(model: "Model", origin: Origin) -> dict[str, str]:
             f"There are only {model.n_subjects} subjects. Variances are imprecise and tend to be "
             "too small, and so do the standard errors, the robust ones most of all."
         )
+    short = problem.is_binary(model.law) and model.n_rows < _SHORT_SERIES * model.n_subjects
+    if short and model.method != "agq" and model.selected_random:
+        notes["approximation"] = (
+            "With binary responses and few rows a subject, this approximation can bias the "
+            'estimates, the variances most of all. Quadrature (method="agq") is more accurate.'
+        )
     if constant := _constant(problem.recipe.fixed, problem.x if origin.selection else None):
         notes["constant"] = f"Constant in the rows used, so without an effect: {listed(constant)}."
     if origin.selection is not None:
@@ -123,9 +130,8 @@ def _of_assumptions(model: "Model", origin: Origin) -> dict[str, str]:
         checks = run(inference.check, origin.arrays(model.arrays), family=model.law)
         critical = NormalDist().inv_cdf(1 - 0.005 / max(np.count_nonzero(checks.between_z), 1))
         differ = [model.selected_fixed[j] for j in np.flatnonzero(abs(checks.between_z) > critical)]
-        binary = model.family == "binomial" and origin.problem.data.trials is None
         excess = checks.dispersion_ratio > 1.2 and checks.dispersion_z > 2
-        if model.law.dispersion is None and not binary and excess:
+        if model.law.dispersion is None and not origin.problem.is_binary(model.law) and excess:
             counts = 'family="negative_binomial"'
             remedy = counts if model.family == "poisson" else 'method="pql", dispersion="estimate"'
             notes["overdispersion"] = (

@@ -20,7 +20,7 @@ from jglmm.tables.text import Factor, factor_of
 # A NULL is a field that its line lacks, because no cell is the null string.
 _LINES = """CREATE TABLE lines AS SELECT [*COLUMNS(*)] AS line FROM read_csv({}, header = false,
     all_varchar = true, null_padding = true, nullstr = chr(26), comment = '', sample_size = -1,
-    parallel = false)"""
+    parallel = false{})"""
 _SHAPES = """SELECT list_count(line) AS fields, coalesce(lower(trim(line[1])), '') IN
     ('total', 'totals', 'grand total') AS total,
     len(list_filter(line, lambda cell: trim(cell) <> '')) AS filled FROM lines"""
@@ -65,8 +65,12 @@ class File:
         with tempfile.TemporaryDirectory() as folder:
             copy = Path(folder, "table.csv")  # with one kind of line end, as DuckDB needs
             with self.path.open(encoding="utf-8-sig") as text, copy.open("w", -1, "utf-8") as out:
+                out.write(first := text.readline())
                 shutil.copyfileobj(text, out)
-            sql(_LINES.format(_literal(copy)))
+            # Decimal commas in every column outnumber the separators, and would be taken for them.
+            marks = [mark for mark in ",;\t" if mark in first]
+            separator = f", delim = '{marks[0]}'" if marks in ([";"], ["\t"]) else ""
+            sql(_LINES.format(_literal(copy), separator))
         fields, total, filled = sql(_SHAPES).fetchnumpy().values()
         if not filled.any():
             raise InputError(f"the file {self.path.name!r} is empty")

@@ -83,10 +83,11 @@ def select(
         fitted = fitted._replace(dispersion=np.ones(()))
     origin = Origin(problem, fixed, random, inputs, options | {"capacity": capacity}, chosen)
     if method is None:
-        binary = family.name == "binomial" and data.trials is None
         exact = family.name == "gaussian" or fitted.status > Status.CYCLE
         size = len(problem.rows), len(problem.subjects)
-        nodes = 1 if exact else mixed.quadrature_nodes(len(random), binary, *size)
+        nodes = (
+            1 if exact else mixed.quadrature_nodes(len(random), problem.is_binary(family), *size)
+        )
         method = "agq" if nodes > 1 else "laplace"
     if method == "agq" and len(random):
         p = len(chosen.fixed_index)

@@ -60,6 +60,9 @@ class Problem:
     def z(self) -> np.ndarray:
         return np.asarray(self.data.z)[: len(self.rows), : len(self.recipe.random.names)]
 
+    def is_binary(self, family: Family) -> bool:
+        return _counts_successes(family) and self.data.trials is None
+
     def on(self, fixed: np.ndarray, random: np.ndarray, p: int, q: int) -> Data:
         """The data on some columns, padded to p and q of them."""
         x, z = self.data.x[:, fixed], self.data.z[:, random]
@@ -270,7 +273,7 @@ def _check_subjects(
         raise InputError(
             f"{name!r} has the one level {listed(group.levels)}; it needs at least two"
         )
-    binary = family.name == "binomial" and trials is None
+    binary = _counts_successes(family) and trials is None
     if len(group.levels) == len(group.codes) and (binary or family.dispersion is not None):
         raise InputError(
             f"every row has its own {name!r}, so random effects cannot be told from noise; "

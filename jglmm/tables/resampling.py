@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from jglmm.tables.model import Model
 
 Columns = dict[str, Any]
+_QUADRATURE_EFFECTS = 3
 
 
 def frame(columns: Columns) -> "pd.DataFrame":
@@ -39,7 +40,8 @@ def sample_splitting(model: "Model", repeats: int, level: float, seed: int) -> C
     origin, subsets, selections = _on_halves(model, "sample_splitting", repeats, seed)
     arrays = {"subsets": subsets, "selections": selections, "level": level}
     arrays |= {"data": origin.inputs["data"], "terms": origin.inputs["terms"]}
-    result = run(inference.sample_splitting, arrays, family=_widest_family(origin))
+    static = _quadrature(model, origin, selections.random.sum(1))
+    result = run(inference.sample_splitting, arrays, family=_widest_family(origin), **static)
     _report_failures(result.status, "splits", "they count against every effect")
     shown = np.union1d(origin.fixed, np.flatnonzero(result.tested))
     shown = shown[np.argsort(~np.isin(shown, origin.fixed), kind="stable")]
@@ -104,6 +106,15 @@ def _repeat(origin: Origin, draw: Any, count: int, seed: int) -> tuple[Any, Any]
             )
             results.clear()
     return subsets, jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+
+
+def _quadrature(model: "Model", origin: Origin, effects: np.ndarray) -> dict[str, int]:
+    """Laplace's method would bias tests on short binary series, so they get the refit's rule."""
+    most = int(np.clip(effects.max(), 1, _QUADRATURE_EFFECTS))
+    if not origin.problem.is_binary(model.law) or np.quantile(effects, 0.75) > most:
+        return {}
+    nodes = mixed.quadrature_nodes(most, True, model.n_rows, model.n_subjects)
+    return {"nodes": nodes, "most_effects": most} if nodes > 1 else {}
 
 
 def _widest_family(origin: Origin) -> Family:

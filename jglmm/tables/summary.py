@@ -67,7 +67,7 @@ def _parts(model: "Model", robust: bool) -> tuple[list[str], dict[str, Columns],
 def _cells(columns: Columns) -> list[list[str]]:
     """The heading and the rows, as text."""
 
-    def cell(heading: str, value: Any) -> str:
+    def cell(heading: str, value: Any, row: dict[str, Any]) -> str:
         if isinstance(value, bool | np.bool_):
             return "yes" if value else "no"
         if not isinstance(value, float):
@@ -76,10 +76,13 @@ def _cells(columns: Columns) -> list[list[str]]:
             return "<0.0001" if value < 1e-4 else f"{value:.4f}"
         if heading in ("z", "frequency", "tested"):
             return f"{value:.2f}"
-        return f"{value:.4f}" if 1e-3 <= abs(value) < 1e6 or value == 0 else f"{value:.3e}"
+        # A value near zero needs no more digits than its standard error.
+        size = max(abs(value), row.get("se", 0))
+        return f"{value:.4f}" if 1e-3 <= size < 1e6 or value == 0 else f"{value:.3e}"
 
-    rows = zip(*([cell(h, v) for v in values] for h, values in columns.items()), strict=True)
-    return [[heading.replace("p_value", "p-value") for heading in columns], *map(list, rows)]
+    named = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    rows = ([cell(heading, value, row) for heading, value in row.items()] for row in named)
+    return [[heading.replace("p_value", "p-value") for heading in columns], *rows]
 
 
 def text_table(title: str, columns: Columns) -> str:

@@ -49,6 +49,11 @@ def test_ways_to_save_one_file(tmp_path, text):
     check_clean(path)
 
 
+def test_decimal_commas_in_every_column(tmp_path):
+    (tmp_path / "t.csv").write_text("a;b\n1,5;2,5\n-3,25;0,5\n")
+    assert frames.read(tmp_path / "t.csv", ["a", "b"]).numbers("a").tolist() == [1.5, -3.25]
+
+
 def test_frames_and_parquet(tmp_path):
     columns = {
         "id": ["1.1", "1.10", "007", "7"],
