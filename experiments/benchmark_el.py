@@ -130,25 +130,30 @@ def scaling_table():
 
 
 def gradients_table():
-    """The gradient is in every y, covariate and weight."""
+    """The gradient is in every y, covariate and weight. A fit here has no interval."""
     data = missing_data(20_000)
 
     def slope(y, x, weight):
         changed = data._replace(y=y, x=x, weight=weight)
-        return missing.estimate(changed, missing.Regression(), index=()).theta[1]
+        fit = missing.estimate(changed, missing.Regression(), index=())
+        return fit.theta[1], fit
 
     def statistic(y, x, weight):
-        return el.solve(regression(jnp.array([0.7, 1.1, 1.0]), (x, y)), weight).statistic
+        solution = el.solve(regression(jnp.array([0.7, 1.1, 1.0]), (x, y)), weight)
+        return solution.statistic, solution
 
     def centre(y, x, weight):
-        return el.fit(symmetric, jnp.array([1.0, 3.0]), y - x[:, 1], weight).theta[0]
+        fit = el.fit(symmetric, jnp.array([1.0, 3.0]), y - x[:, 1], weight)
+        return fit.theta[0], fit
 
-    header("n = 20,000", "value (ms)", "with its gradient (ms)", "ratio")
+    header("n = 20,000", "fit (ms)", "with its gradient (ms)", "ratio")
     functions = {"EL statistic": statistic, "EL estimate": centre, "missing-data slope": slope}
     for name, function in functions.items():
         plain, both = (
             timed(lambda f=program: f(data.y, data.x, data.weight))[1]
-            for program in map(jax.jit, (function, jax.value_and_grad(function, (0, 1, 2))))
+            for program in map(
+                jax.jit, (function, jax.value_and_grad(function, (0, 1, 2), has_aux=True))
+            )
         )
         row(name, f"{1e3 * plain:.2f}", f"{1e3 * both:.2f}", f"{both / plain:.1f}")
 

@@ -20,13 +20,15 @@ from jglmm.el.newton import (
     TOLERANCE,
     Descent,
     Probe,
+    by_column,
     cholesky,
     descend,
-    gram,
+    gram_by_weight,
     is_singular,
+    mask_failed,
     solve_factored,
 )
-from jglmm.numerics.implicit import implicit, mask_failed
+from jglmm.numerics.implicit import implicit
 from jglmm.numerics.precision import require_float64
 from jglmm.numerics.status import Status, first_failure, succeeded
 
@@ -69,36 +71,36 @@ def solve(
 
 @partial(jax.jit, static_argnums=3)
 def _solve(rows: Array, weight: Array | None, start: Array | None, adjusted: bool) -> Solution:
-    rows, weight = checked(rows, weight)
-    n = len(rows)
+    columns, weight = checked(rows, weight)
+    n = len(weight)
     if adjusted:
-        rows, weight = adjust(rows, weight)
-    fixed_rows, fixed_weight, start = jax.lax.stop_gradient((rows, weight, start))
-    second_moment = gram(fixed_rows, fixed_weight)
-    flaw = flaws(second_moment, fixed_weight)
+        columns, weight = adjust(columns, weight)
+    fixed, counts, start = jax.lax.stop_gradient((columns, weight, start))
+    second_moment = gram_by_weight(fixed)(counts)
+    flaw = flaws(second_moment, counts)
     if start is None:  # Newton's first step from zero
-        start = solve_factored(cholesky(second_moment), fixed_weight @ fixed_rows)
-    found = maximise(fixed_rows, fixed_weight, jnp.where(succeeded(flaw), start, jnp.nan))
+        start = solve_factored(cholesky(second_moment), fixed @ counts)
+    found = maximise(fixed, counts, jnp.where(succeeded(flaw), start, jnp.nan))
     status = jnp.where(succeeded(flaw), found.status, flaw)
 
     ok = succeeded(status)
-    inputs = mask_failed((rows, weight), ok)
+    inputs = mask_failed((columns, weight), ok)
     multiplier = implicit(_stationary, jnp.where(ok, found.point, 0.0), inputs)
     statistic, weights = ratio(multiplier, *inputs, status)
     return Solution(statistic, multiplier, weights[:n], status, found.iterations)
 
 
 def checked(rows: ArrayLike, weight: ArrayLike | None) -> tuple[Array, Array]:
-    """Check shapes, fill in unit weights and set padding rows to zero."""
+    """The (q, n) transpose, with padding set to zero, and the weights. All below work on these."""
     rows = jnp.asarray(rows, float)
     if rows.ndim != 2 or 0 in rows.shape:
         raise ValueError(f"moment rows must have shape (n, q) with n, q >= 1, not {rows.shape}")
     if weight is None:
-        return rows, jnp.ones(len(rows))
+        return by_column(rows), jnp.ones(len(rows))
     weight = jnp.asarray(weight, float)
     if weight.shape != rows.shape[:1]:
         raise ValueError(f"weight has shape {weight.shape}, but there are {len(rows)} rows")
-    return jnp.where(weight[:, None] == 0, 0.0, rows), weight
+    return jnp.where(weight[None] == 0, 0.0, by_column(rows)), weight
 
 
 def flaws(second_moment: Array, weight: Array) -> Array:
@@ -109,24 +111,24 @@ def flaws(second_moment: Array, weight: Array) -> Array:
     )
 
 
-def adjust(rows: Array, weight: Array, count: ArrayLike = 1.0) -> tuple[Array, Array]:
+def adjust(columns: Array, weight: Array, scale: ArrayLike = 1.0) -> tuple[Array, Array]:
     """Add the row -max(1, log(n) / 2) mean(rows), so that zero is always inside the hull.
 
-    The statistic is then bounded (Chen, Variyath and Abraham 2008). `count` is the row's weight.
+    The statistic is then bounded (Chen, Variyath and Abraham 2008). A smaller `scale` on the row
+    raises the bound, and 0 makes the row padding.
     """
     n = weight.sum()
-    row = -count * jnp.maximum(1.0, jnp.log(n) / 2) * (weight @ rows) / n
-    return jnp.vstack([rows, row]), jnp.append(weight, count)
+    row = -scale * jnp.maximum(1.0, jnp.log(n) / 2) * (columns @ weight) / n
+    return jnp.column_stack([columns, row]), jnp.append(weight, jnp.sign(scale))
 
 
-def dual(multiplier: Array, rows: Array, weight: Array) -> Array:
+def dual(multiplier: Array, columns: Array, weight: Array) -> Array:
     """F, the function that the multiplier maximises."""
-    return _pseudo_log(rows @ multiplier, weight)[0]
+    return _pseudo_log(multiplier @ columns, weight, weight / weight.sum())[0]
 
 
-def _pseudo_log(shift: Array, weight: Array) -> tuple[Array, Array, Array]:
+def _pseudo_log(shift: Array, weight: Array, floor: Array) -> tuple[Array, Array, Array]:
     """F, and the first and minus the second derivative of its terms in shift_i = lambda'g_i."""
-    floor = weight / weight.sum()
     clipped = jnp.maximum(1 + shift, floor)
     inverse = 1 / clipped
     below = (1 + shift - clipped) * inverse
@@ -138,14 +140,15 @@ def _stationary(multiplier: Array, inputs: tuple[Array, Array]) -> Array:
     return jax.grad(dual)(multiplier, *inputs)
 
 
-def maximise(rows: Array, weight: Array, start: Array, tolerance: float = TOLERANCE) -> Descent:
+def maximise(columns: Array, weight: Array, start: Array, tolerance: float = TOLERANCE) -> Descent:
     """Minimise -F. The probe's `extra` is the Cholesky factor of its Hessian."""
+    gram, floor = gram_by_weight(columns), weight / weight.sum()
 
     def probe(multiplier: Array, _: Array) -> Probe:
-        shift = rows @ multiplier
-        value, slope, curvature = _pseudo_log(shift, weight)
-        gradient = slope @ rows
-        factor = cholesky(gram(rows, curvature))
+        shift = multiplier @ columns
+        value, slope, curvature = _pseudo_log(shift, weight, floor)
+        gradient = columns @ slope
+        factor = cholesky(gram(curvature))
         step = solve_factored(factor, gradient)
         # A multiplier with every row on one side of it proves that zero is outside the hull. With
         # zero on a face of the hull, the multiplier instead doubles without end.
@@ -158,9 +161,11 @@ def maximise(rows: Array, weight: Array, start: Array, tolerance: float = TOLERA
     return found._replace(status=jnp.where(outside, jnp.int32(Status.INFEASIBLE), found.status))
 
 
-def ratio(multiplier: Array, rows: Array, weight: Array, status: Array) -> tuple[Array, Array]:
+def ratio(multiplier: Array, columns: Array, weight: Array, status: Array) -> tuple[Array, Array]:
     """-2 log R and the probabilities, given the multiplier and how its search ended."""
     ok = succeeded(status)
-    value, slope, _ = _pseudo_log(jnp.where(ok, rows @ multiplier, 0.0), weight)
+    value, slope, _ = _pseudo_log(
+        jnp.where(ok, multiplier @ columns, 0.0), weight, weight / weight.sum()
+    )
     failure = jnp.where(status == Status.INFEASIBLE, jnp.inf, jnp.nan)
     return jnp.where(ok, jnp.where(value < 0, 0.0, 2 * value), failure), slope / weight.sum()

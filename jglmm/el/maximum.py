@@ -17,13 +17,14 @@ from jglmm.el.newton import (
     Probe,
     cholesky,
     descend,
-    gram,
+    gram_by_weight,
     is_singular,
+    mask_failed,
     solve_definite,
     value_and_jacobian,
 )
 from jglmm.el.saddle import Equations, Rows, cold, minimise
-from jglmm.numerics.implicit import implicit, mask_failed
+from jglmm.numerics.implicit import implicit
 from jglmm.numerics.precision import require_float64
 from jglmm.numerics.status import Status, first_failure, succeeded
 
@@ -82,7 +83,7 @@ def _fit(
     rows: Rows, start: Array, data: Any, weight: Array | None, bracket: Array | None, adjusted: bool
 ) -> Fit:
     equations = Equations(rows, data, weight, 1.0 if adjusted else None)
-    (n, q), p = jax.eval_shape(Equations(rows, data, weight), start)[0].shape, len(start)
+    (q, n), p = jax.eval_shape(Equations(rows, data, weight), start)[0].shape, len(start)
     if q < p:
         raise ValueError(f"{q} moments cannot identify {p} parameters")
     if bracket is not None:
@@ -131,11 +132,11 @@ def _information(
     equations: Equations, theta: Array, multiplier: Array, elements: int
 ) -> tuple[Array, Array]:
     """S = sum n p_i g_i g_i' and D'S^-1 D, with D = sum n p_i dg_i/dtheta'."""
-    rows, weight = equations(theta)
+    columns, weight = equations(theta)
     if len(multiplier) > len(theta):
-        weight = weight / (1 + rows @ multiplier)
-    _, slope = value_and_jacobian(lambda at: weight @ equations(at)[0], theta, elements)
-    second_moment = gram(rows, weight)
+        weight = weight / (1 + multiplier @ columns)
+    _, slope = value_and_jacobian(lambda at: equations(at)[0] @ weight, theta, elements)
+    second_moment = gram_by_weight(columns)(weight)
     return second_moment, slope.T @ solve_definite(second_moment, slope)
 
 
@@ -148,7 +149,8 @@ def _match_moments(equations: Equations, start: Array, elements: int, exact: boo
 
     def one_round(state: tuple[Array, Descent]) -> tuple[Array, Descent]:
         count, last = state
-        second_moment = gram(*equations(last.point))
+        columns, weight = equations(last.point)
+        second_moment = gram_by_weight(columns)(weight)
         scale = jnp.diag(second_moment)
         # The ridge keeps a poor start usable. Dependent moments are reported afterwards.
         factor = cholesky(second_moment + jnp.diag(jnp.where(scale > 0, 1e-10 * scale, 1.0)))
@@ -175,18 +177,21 @@ def _match_moments(equations: Equations, start: Array, elements: int, exact: boo
 
 
 def _search(equations: Equations, start: Array, multiplier: Array) -> Descent:
-    """Minimise -log R. From outside the hull, first follow the adjusted ratio, which is finite."""
+    """Minimise -log R. From outside the hull, follow an adjusted ratio first, which is finite.
+
+    Odd attempts do that, each with a tenth of the last adjustment, until an even one succeeds.
+    """
     asked = 0.0 if equations.adjustment is None else equations.adjustment
 
     def attempt(state: tuple[Array, Descent]) -> tuple[Array, Descent]:
         count, last = state
-        now = replace(equations, adjustment=jnp.where(count == 1, 1.0, asked))
+        now = replace(equations, adjustment=jnp.where(count % 2 == 1, 0.1 ** (count // 2), asked))
         free = jnp.ones(len(start), bool)
         return count + 1, minimise(now, last.point, free, cold(last.point, multiplier), 1e-12)
 
     def unfinished(state: tuple[Array, Descent]) -> Array:
         count, last = state
-        return (count == 0) | ((count == 1) & (last.status == Status.INFEASIBLE)) | (count == 2)
+        return (count % 2 == 0) | ((last.status == Status.INFEASIBLE) & (count < 9))
 
     zero = jnp.zeros(())
     probe = Probe(zero, start, zero, cold(start, multiplier))
@@ -204,15 +209,15 @@ def _fit_by_bisection(equations: Equations, bracket: Array) -> Fit:
         return bisect(lambda at: sign * equations.total(at[None])[0] >= level, bracket, steps)
 
     theta = reaching(-1e-13 * jnp.abs(ends).sum(), 60)[None]  # zero, up to rounding
-    rows, weight = equations(theta)
-    spread = jnp.sqrt(gram(rows, weight))[0, 0]
+    columns, weight = equations(theta)
+    spread = jnp.sqrt(gram_by_weight(columns)(weight))[0, 0]
     low, high = jax.lax.map(lambda side: reaching(side * 2 * spread, 30), jnp.array([-1.0, 1.0]))
     status = first_failure(
         (~jnp.isfinite(spread + ends.sum()) | (weight.min() < 0), Status.NON_FINITE),
         ((ends[0] * ends[1] > 0) | (sign == 0), Status.INFEASIBLE),
     )
     cov = jnp.square((high - low) / 4).reshape(1, 1)
-    statistic, weights = ratio(jnp.zeros(1), rows, weight, status)
+    statistic, weights = ratio(jnp.zeros(1), columns, weight, status)
     p_value = chi_square_tail(statistic, 0)
     return Fit(theta, cov, statistic, p_value, jnp.zeros(1), weights, status, bracket)
 

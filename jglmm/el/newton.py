@@ -8,12 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve
 
+from jglmm.numerics import implicit
 from jglmm.numerics.small import choose
 from jglmm.numerics.status import Status, first_failure
 
 TOLERANCE = 1e-11  # on the decrement; the step that follows squares the error
 TRUSTED = 1e-4  # below this decrement a step is taken unchecked, since rounding hides its gain
 MAX_STEPS = 100
+NARROW = 6  # up to this many columns, a general matrix product is not worth calling
 ELEMENTS = 1 << 22  # the most numbers that one batch of a map may hold
 
 
@@ -69,6 +71,11 @@ def descend(
     return Descent(point, best, status, count)
 
 
+def mask_failed(inputs: Any, ok: Array) -> Any:
+    """`implicit.mask_failed`, for inputs that a batch shares: they must be batched like `ok`."""
+    return implicit.mask_failed(choose(ok, inputs, inputs), ok)
+
+
 def cholesky(matrix: Array) -> Array:
     """The lower factor; NaN unless `matrix` is positive definite."""
     if matrix.shape == (1, 1):
@@ -95,7 +102,24 @@ def is_singular(matrix: Array) -> Array:
 
 def gram(rows: Array, weight: Array) -> Array:
     """sum_i weight_i rows_i rows_i'."""
-    return (rows * weight[:, None]).T @ rows
+    return gram_by_weight(by_column(rows))(weight)
+
+
+def by_column(rows: Array) -> Array:
+    """The transpose. Sums over rows run ten times faster if a narrow matrix is stored that way.
+
+    Stacking makes the compiler store it so; it would fold a plain transpose away.
+    """
+    return jnp.stack(list(rows.T)) if rows.shape[1] <= NARROW else rows.T
+
+
+def gram_by_weight(columns: Array) -> Callable[[Array], Array]:
+    """The Gram matrix of (q, n) `columns`, as a function of the weights."""
+    q = len(columns)
+    if q > NARROW:
+        return lambda weight: (columns * weight[None]) @ columns.T
+    products = (columns[:, None] * columns[None]).reshape(q * q, -1)
+    return lambda weight: (products @ weight).reshape(q, q)
 
 
 def batched_map(function: Callable, inputs: Any, elements: int) -> Any:

@@ -29,20 +29,24 @@ Rows = Callable[[Array, Any], Array]  # (theta (p,), data) -> (n, q)
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Equations:
-    """An estimating function with its data. Calling it gives the rows and weights at theta."""
+    """An estimating function with its data. Calling it gives `checked` rows at theta."""
 
     rows: Rows = field(metadata={"static": True})
     data: Any
     weight: Array | None
-    adjustment: Array | float | None = None  # the weight of the added row of `adjust`, if any
+    adjustment: Array | float | None = None  # the scale of the row that `adjust` adds, if any
 
     def __call__(self, theta: Array) -> tuple[Array, Array]:
-        rows, weight = checked(self.rows(theta, self.data), self.weight)
-        return (rows, weight) if self.adjustment is None else adjust(rows, weight, self.adjustment)
+        columns, weight = checked(self.rows(theta, self.data), self.weight)
+        return (
+            (columns, weight)
+            if self.adjustment is None
+            else adjust(columns, weight, self.adjustment)
+        )
 
     def total(self, theta: Array) -> Array:
-        rows, weight = self(theta)
-        return weight @ rows
+        columns, weight = self(theta)
+        return columns @ weight
 
     def slopes(self, theta: Array, multiplier: Array) -> tuple[Array, Array]:
         """F_theta and F_lambda."""
@@ -80,10 +84,10 @@ def minimise(
     """Search over the `free` coordinates. The probe's `extra` is a `Local`."""
 
     def probe(theta: Array, near: Local) -> Probe:
-        rows, weight = equations(theta)
-        inner = maximise(rows, weight, near.multiplier_at(theta), tolerance)
+        columns, weight = equations(theta)
+        inner = maximise(columns, weight, near.multiplier_at(theta), tolerance)
         slopes, second = value_and_jacobian(
-            lambda at: jnp.concatenate(equations.slopes(at, inner.point)), theta, rows.size
+            lambda at: jnp.concatenate(equations.slopes(at, inner.point)), theta, columns.size
         )
         gradient, own, mixed = slopes[: len(theta)], second[: len(theta)], second[len(theta) :]
         drift = solve_factored(inner.probe.extra, mixed)

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jglmm import families
-from jglmm.el.newton import cholesky, gram, solve_definite
+from jglmm.el.newton import by_column, cholesky, gram, solve_definite
 from jglmm.missing import tilted
 from jglmm.missing.data import Respondents
 
@@ -58,7 +58,7 @@ class Parametric(Law):
 
 def least_squares(y: Array, x: Array, weight: Array) -> Array:
     """(k, d) coefficients."""
-    return solve_definite(gram(x, weight), x.T @ (weight[:, None] * y))
+    return solve_definite(gram(x, weight), by_column(x) @ (weight[:, None] * y))
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jglmm.el.newton import gram, is_singular
+from jglmm.el.newton import gram, is_singular, mask_failed
 from jglmm.missing import response
 from jglmm.missing.data import Sample
 from jglmm.missing.laws import Law, Parametric
 from jglmm.missing.sampling import Sampling, draw
 from jglmm.missing.tilted import Tilted
-from jglmm.numerics.implicit import implicit, mask_failed
+from jglmm.numerics.implicit import implicit
 from jglmm.numerics.status import Status, first_failure, succeeded
 
 Form = Literal["augmented", "source", "direct", "weighted"]
@@ -74,7 +74,7 @@ def fit_nuisance(method: Method, sample: Sample, given_tilt: Array, key: Array |
     fixed = jax.lax.stop_gradient(Inputs(sample, given_tilt, None))
     eta, draws, unbounded, strength, status = _solve_stages(method, fixed, key)
 
-    sample, given_tilt = mask_failed((sample, given_tilt), succeeded(status))
+    eta, sample, given_tilt = mask_failed((eta, sample, given_tilt), succeeded(status))
     held = method.law.hold(sample.respondents) if method.law.exact else draws
     inputs = Inputs(sample, given_tilt, held)
     eta = implicit(lambda at, given: _total_score(method, at, given), eta, inputs)

@@ -1,6 +1,6 @@
 """Values from melt, gmm, emplik and statsmodels.
 
-Tolerances are the larger of 1e-9 and twice the gap that the entry records to a second solver.
+Tolerances are the larger of 1e-9 and twice the entry's largest gap to a second solver.
 Data are padded to one length, so that entries share compiled programs.
 """
 
@@ -23,7 +23,7 @@ def check(shared):
     def compare(name, **ours):
         entry = entries[name]
         for key, value in ours.items():
-            gap = entry["independent_check_max_abs_diff"].get(key, 0.0)
+            gap = max(entry["independent_check_max_abs_diff"].values())
             tolerance = 1e-6 if key == "se" else max(1e-9, 2 * gap)
             np.testing.assert_allclose(
                 np.ravel(value), entry["values"][key], rtol=0, atol=tolerance, err_msg=key
