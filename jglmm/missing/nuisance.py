@@ -74,12 +74,23 @@ def fit_nuisance(method: Method, sample: Sample, given_tilt: Array, key: Array |
     fixed = jax.lax.stop_gradient(Inputs(sample, given_tilt, None))
     eta, draws, unbounded, strength, status = _solve_stages(method, fixed, key)
 
-    eta, sample, given_tilt = mask_failed((eta, sample, given_tilt), succeeded(status))
+    flat, unravel = ravel_pytree(eta)
+    flat, sample, given_tilt = mask_failed((flat, sample, given_tilt), succeeded(status))
     held = method.law.hold(sample.respondents) if method.law.exact else draws
     inputs = Inputs(sample, given_tilt, held)
-    eta = implicit(lambda at, given: _total_score(method, at, given), eta, inputs)
 
-    influence = _influence(method, eta, inputs)
+    def total(at: Array, given: Inputs, weight: Array | None = None) -> Array:
+        def loss(own: Array) -> Array:
+            return given.sample.weight @ _losses(method, unravel(own), unravel(at), given, weight)
+
+        return jax.grad(loss)(at)
+
+    flat = implicit(total, flat, inputs)
+    eta = unravel(flat)
+    scores = jax.jacfwd(lambda own: _losses(method, unravel(own), eta, inputs, None))(flat)
+    if not isinstance(method.law, Parametric):  # its f0 is made of the rows themselves
+        scores += jax.jacrev(total, 2)(flat, inputs, sample.weight).T
+    influence = -scores @ jnp.linalg.inv(jax.jacfwd(total)(flat, inputs)).T
     on_tilt = influence[:, len(eta.params) :][:, : len(eta.tilt)]
     se = jnp.where(unbounded, jnp.inf, jnp.sqrt(sample.weight @ on_tilt**2))
     tilt_se = jnp.concatenate([se, jnp.zeros_like(given_tilt)])
@@ -163,21 +174,3 @@ def _losses(method: Method, own: Eta, eta: Eta, inputs: Inputs, weight: Array | 
     if method.form == "weighted":
         total += response.calibration_loss(own.calibration, inputs.tilt(eta), sample)
     return jnp.where(sample.weight == 0, 0.0, total)
-
-
-def _total_score(method: Method, eta: Eta, inputs: Inputs, weight: Array | None = None) -> Eta:
-    return jax.grad(lambda own: inputs.sample.weight @ _losses(method, own, eta, inputs, weight))(
-        eta
-    )
-
-
-def _influence(method: Method, eta: Eta, inputs: Inputs) -> Array:
-    flat, unravel = ravel_pytree(eta)
-
-    def total(at: Array, weight: Array | None = None) -> Array:
-        return ravel_pytree(_total_score(method, unravel(at), inputs, weight))[0]
-
-    scores = jax.jacfwd(lambda own: _losses(method, unravel(own), eta, inputs, None))(flat)
-    if not isinstance(method.law, Parametric):
-        scores += jax.jacrev(total, 1)(flat, inputs.sample.weight).T
-    return -scores @ jnp.linalg.inv(jax.jacfwd(total)(flat)).T

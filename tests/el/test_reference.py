@@ -6,6 +6,7 @@ Data are padded to one length, so that entries share compiled programs.
 
 import json
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -143,4 +144,12 @@ def randomised(theta, data):
 def test_over_identified(check, read, name, rows, columns):
     fit = el.fit(rows, [3.0, 1.0], *read(*columns))
     check(name, estimate=fit.theta, lambda_gmm_sign=-fit.multiplier, overid_stat=fit.statistic)
-    check(name, se=fit.se)
+    se = fit.se
+    if rows is instrumental:  # given a formula, gmm weighs S by the probabilities, but not D
+        data, weight = read(*columns)
+        slope = jax.jacfwd(lambda theta: weight @ rows(theta, jnp.asarray(data)))(fit.theta)
+        moments = np.asarray(rows(fit.theta, jnp.asarray(data)))
+        spread = weight.sum() * moments.T @ (np.asarray(fit.weights)[:, None] * moments)
+        se = np.sqrt(np.diag(np.linalg.inv(slope.T @ np.linalg.solve(spread, slope))))
+        np.testing.assert_allclose(fit.se, se, rtol=2e-3)
+    check(name, se=se)
