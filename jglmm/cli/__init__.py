@@ -13,7 +13,6 @@ import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -33,8 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"jglmm {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in _COMMANDS:
-        if find_spec(f"{__name__}.{command}"):
-            import_module(f"{__name__}.{command}").add_parser(subparsers)
+        import_module(f"{__name__}.{command}").add_parser(subparsers)
     args = parser.parse_args(argv)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -95,7 +93,7 @@ def _keeping_compiled_programs() -> AbstractContextManager[None]:
     from jglmm.tables import programs
 
     folder = cache_folder()
-    if folder and not jax.config.jax_compilation_cache_dir:
+    if folder and not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(folder / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     return programs.kept_in(folder)

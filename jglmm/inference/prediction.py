@@ -66,10 +66,10 @@ def population_mean(family: Family, eta: Array, sd: Array) -> Array:
     nodes = np.linspace(-8, 8, 257)
     weights = np.exp(-(nodes**2) / 2) / np.exp(-(nodes**2) / 2).sum()
 
-    def add(total: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
+    def add(total: Array, node: Array) -> tuple[Array, None]:
         return total + node[1] * family.link.mean(eta + sd * node[0]), None
 
-    return lax.scan(add, jnp.zeros_like(eta), (nodes, weights))[0]
+    return lax.scan(add, jnp.zeros_like(eta), jnp.stack([nodes, weights], 1))[0]
 
 
 @jax.jit(static_argnames=("family", "effects", "scale"))

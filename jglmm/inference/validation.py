@@ -42,10 +42,10 @@ def cross_validate(
     """
 
     def score(inputs: tuple[Array, Any]) -> Validation:
-        members, fit = inputs
-        others = only(data, ~members)
-        if isinstance(fit, Selection):
-            fit, others = fit.fit, selected_columns(others, fit)
+        members, result = inputs
+        fit, others = result, only(data, ~members)
+        if isinstance(result, Selection):
+            fit, others = result.fit, selected_columns(others, result)
         effects = "zero" if family.link.name == "inverse" else "average"
         error = data.y / data.response.size - predict(others, family, fit, effects=effects).estimate
         weight = others.row_weight

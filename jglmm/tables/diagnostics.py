@@ -101,7 +101,7 @@ def every(model: "Model", origin: Origin) -> dict[str, str]:
 
 def _of_selection(model: "Model", origin: Origin) -> dict[str, str]:
     notes, problem, chosen = {}, origin.problem, origin.selection
-    if twins := _duplicates(problem.recipe.fixed.names, problem.x):
+    if twins := _duplicates(problem.recipe.fixed, problem.x):
         pairs = "; ".join(f"{a!r} and {b!r}" for a, b in twins[:5])
         notes["duplicate"] = (
             f"Equal up to their units, so the data cannot choose between them: {pairs}"
@@ -154,7 +154,7 @@ def _constant(columns: Design, x: np.ndarray | None) -> list[str]:
     return names
 
 
-def _duplicates(names: list[str], x: np.ndarray) -> list[tuple[str, str]]:
+def _duplicates(columns: Design, x: np.ndarray) -> list[tuple[str, str]]:
     """Pairs of perfectly correlated columns, found by sorting a fingerprint of each."""
     probes = np.random.default_rng(0).standard_normal((4, len(x)))
     prints = (probes - probes.mean(1, keepdims=True)) @ x
@@ -163,7 +163,8 @@ def _duplicates(names: list[str], x: np.ndarray) -> list[tuple[str, str]]:
     order = np.argsort(prints[1])
     alike = np.flatnonzero(abs(np.diff(prints[:, order])).max(0, initial=0) < 1e-7)
     pairs = sorted(sorted(varying[order[k : k + 2]]) for k in alike)
-    return [(names[a], names[b]) for a, b in pairs]
+    names, term = columns.names, columns.term_of
+    return [(names[a], names[b]) for a, b in pairs if term[a] != term[b]]
 
 
 def independent_columns(problem: Problem) -> tuple[np.ndarray, np.ndarray]:

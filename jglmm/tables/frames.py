@@ -21,6 +21,7 @@ from jglmm.tables.text import (
     yes_no,
 )
 
+_LARGEST = 1e100
 _TILE = 2**15  # cells that are copied at a time, so that transposing them stays in the cache
 
 
@@ -134,7 +135,7 @@ def read(table: Any, names: Sequence[str], labels: Sequence[str] = ()) -> Frame:
         raise InputError("the table has no rows")
 
     gaps, block = {}, source.block
-    finite = set(block.names) if block and np.isfinite(block.values.sum()) else ()
+    finite = set(block.names) if block and _seems_finite(block.values) else ()
     for name, column in columns.items():
         if name in finite:
             continue
@@ -145,17 +146,23 @@ def read(table: Any, names: Sequence[str], labels: Sequence[str] = ()) -> Frame:
             column = columns[name] = factor_of_numbers(column)
         if isinstance(column, Factor):
             gap = column.codes < 0
-        elif abs(column.dot(column)) < np.inf:  # the quickest proof that all are finite
+        elif _seems_finite(column):
             continue
-        elif (infinite := np.isinf(column)).any():
+        elif (infinite := abs(column) > _LARGEST).any():
             raise InputError(
-                f"column {name!r} is infinite in row {first_row(infinite)}; correct or blank it"
+                f"column {name!r} is infinite in row {first_row(infinite)}, or beyond "
+                f"{_LARGEST:g}; correct or blank it"
             )
         else:
             gap = np.isnan(column)
         if gap.any():
             gaps[name] = gap
     return Frame(columns, np.arange(n_rows), gaps, block)
+
+
+def _seems_finite(values: np.ndarray) -> bool:
+    """One quick pass that fails if any value is missing, infinite or too large to square."""
+    return abs(np.einsum(values, range(values.ndim), [])) <= _LARGEST
 
 
 def check_names(known: Sequence[str], wanted: Collection[str]) -> None:

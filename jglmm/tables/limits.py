@@ -22,7 +22,7 @@ def check_model(fixed: int, random: int, remedy: str) -> None:
     check("random effects in one model", random, FITTED_RANDOM, remedy)
 
 
-def enlarged(capacity: Any, fixed: int, random: int, grow: bool = False) -> Any:
+def enlarged(capacity: Any, fixed: int, random: int, *, grow: bool = False) -> Any:
     """A `Capacity` that holds this many columns. With `grow`, it is larger in any case."""
     room = capacity._make(
         have if want <= have else bucket(int(want), have, 1)

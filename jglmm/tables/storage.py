@@ -76,7 +76,8 @@ def _model(content: dict[str, Any], family: Family | None) -> Model:
         group=tuple(content["group"]),
     )
     arrays = Fit(**{name: _from_json(array) for name, array in content["arrays"].items()})
-    fields = {name: content[name] for name in _AS_THEY_ARE} | {"subjects": (*content["subjects"],)}
+    fields = {name: content[name] for name in _AS_THEY_ARE}
+    fields["subjects"] = tuple(fields["subjects"])
     model = Model(law=law, recipe=recipe, arrays=arrays, **fields)
     model.effect_slopes = _from_json(content["effect_slopes"])
     model.diagnostics = content["diagnostics"]

@@ -113,7 +113,14 @@ def interpret(name: str, text: Factor) -> Column:
 
 
 def yes_no(name: str, factor: Factor) -> np.ndarray:
-    """Read a factor as 0 and 1: yes and no, or two levels in an order that the user gave."""
+    """Read a factor as 0 and 1: yes and no, or two levels in an order that the user gave.
+
+    Levels that are all numbers keep their values.
+    """
+    factor = factor.used()
+    numbers = {level: _number(level) for level in factor.levels}
+    if None not in numbers.values():
+        return _values(factor, numbers)
     known = {level: _YES_NO[key] for level in factor.levels if (key := level.casefold()) in _YES_NO}
     if len(known) == len(factor.levels):
         return _values(factor, known)

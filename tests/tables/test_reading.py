@@ -106,6 +106,7 @@ def test_many_columns_are_copied_whatever_their_layout(order, wanted):
         (["0.7", "<5"], "mixes numbers"),
         ([f"name {i}" for i in range(30)], "30 different texts"),
         ([1.0, float("inf")], "infinite in row 2"),
+        ([1e200, 1.0], "in row 1, or beyond"),
         (["1", "-Inf"], "infinite in row 2"),
         (pd.to_datetime(["2020-01-01"]), "convert it"),
     ],
@@ -113,6 +114,15 @@ def test_many_columns_are_copied_whatever_their_layout(order, wanted):
 def test_a_doubtful_column_is_named(values, message):
     with pytest.raises(InputError, match=f"column 'x'.*{message}"):
         frames.read(pd.DataFrame({"x": values}), ["x"])
+
+
+def test_a_categorical_column_as_numbers():
+    def numbers(values, levels):
+        return frames.read(pd.DataFrame({"y": pd.Categorical(values, levels)}), ["y"]).numbers("y")
+
+    assert numbers(["ill", "well"], ["well", "ill", "unused"]).tolist() == [1, 0]
+    assert numbers(["yes", "no"], ["yes", "no"]).tolist() == [1, 0]
+    assert numbers([7, 3], [3, 7]).tolist() == [7, 3]
 
 
 def test_levels():
