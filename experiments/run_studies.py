@@ -4,7 +4,6 @@ python experiments/run_studies.py [NAME ...] [--replicates N]
 """
 
 import argparse
-import re
 import tempfile
 import time
 from pathlib import Path
@@ -74,9 +73,9 @@ def main():
         text = table(name, options.replicates)
         text += f"\nThis took {time.process_time() - started:.0f} CPU seconds on {hardware()}.\n"
         print(text)
-        markers = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-        before, after = re.split(markers, PAGE.read_text(encoding="utf-8"), flags=re.DOTALL)
-        PAGE.write_text(before + text + after, encoding="utf-8")
+        start, end = f"<!-- {name} -->\n", "<!-- end -->"
+        before, rest = PAGE.read_text(encoding="utf-8").split(start)
+        PAGE.write_text(before + start + text + rest[rest.index(end) :], encoding="utf-8")
 
 
 if __name__ == "__main__":
