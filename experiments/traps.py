@@ -98,7 +98,9 @@ class Case:
 
     def share(self, replicates):
         select = selector(self.design.family, self.design.capacity)
-        draws = (draw(self.design, np.random.default_rng(i), **self.edits) for i in range(replicates))
+        draws = (
+            draw(self.design, np.random.default_rng(i), **self.edits) for i in range(replicates)
+        )
         return np.mean([bool(self.right(jax.device_get(select(d)), self.design)) for d in draws])
 
 
@@ -136,7 +138,9 @@ def extra_zeros(rng, x, y):
 
 
 def one_of_each_duplicate(result, design):
-    return succeeded(result.status) and result.fixed[[5, 30]].sum() == result.fixed[[8, 31]].sum() == 1
+    return (
+        succeeded(result.status) and result.fixed[[5, 30]].sum() == result.fixed[[8, 31]].sum() == 1
+    )
 
 
 def has_slope(column):
@@ -172,14 +176,18 @@ CASES = {
     ),
     "time-counts": Case(
         "Counts, slope on time 0..9 correlated -0.9 with the intercept: found",
-        replace(COUNTS, beta={0: 0.5, 1: 0.05, 5: 0.25}, sd={0: 0.6, 1: 0.08}, correlation=-0.9, **_TIME),
+        replace(
+            COUNTS, beta={0: 0.5, 1: 0.05, 5: 0.25}, sd={0: 0.6, 1: 0.08}, correlation=-0.9, **_TIME
+        ),
         1.0,
         has_slope(1),
         {"before": time_in_column_1},
     ),
     "time-binary": Case(
         "Binary, slope on time 0..9 correlated 0.9 with the intercept: found",
-        replace(BINARY, beta={0: -0.5, 1: 0.1, 5: 0.8}, sd={0: 1.0, 1: 0.2}, correlation=0.9, **_TIME),
+        replace(
+            BINARY, beta={0: -0.5, 1: 0.1, 5: 0.8}, sd={0: 1.0, 1: 0.2}, correlation=0.9, **_TIME
+        ),
         0.53,
         has_slope(1),
         {"before": time_in_column_1},

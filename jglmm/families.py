@@ -61,6 +61,10 @@ class Family(NamedTuple):
         )
         return -slope / jnp.maximum(value, 1e-100)
 
+    def saturated(self, response: Response, dispersion: ArrayLike) -> Array:
+        """About the most that the kernel can be."""
+        return self.kernel(response, self.start(response), dispersion)
+
     def log_likelihood(self, response: Response, eta: Array, dispersion: ArrayLike = 1.0) -> Array:
         if self.constant is None:
             raise ValueError(f'{self.name} has no likelihood: use method="pql"')

@@ -27,7 +27,7 @@ class Prices(NamedTuple):
     fixed: Array  # (p,) the price of each column's term
     random: Array  # of a random effect that correlates with no other
     covariance: Array  # of each covariance
-    outlier: Array  # the deviance at which one row is set aside
+    outlier: Array  # of setting one row aside, as if it had a parameter of its own
 
     def of_fixed(self, index: Array) -> Array:
         """The price of the terms whose columns are `index`."""
@@ -58,7 +58,7 @@ def prices(c: Candidates) -> Prices:
 
 
 def chi_square_point(tail: Array, df: Array) -> Array:
-    """The upper `tail` point of chi-square(df), for a tail up to 0.05; good to 1%.
+    """The upper `tail` point of chi-square(df), for a tail up to 0.05; good to 1.5%.
 
     It inverts the adjusted signed root r + log(u / r) / r, which is close to standard normal.
     """

@@ -44,6 +44,7 @@ class Pass(NamedTuple):
     working: Working
     precision: Precision
     held: Array  # true once a cycle has settled the support: keep to `estimate.fixed`
+    change: ArrayLike  # in the pass before
 
 
 class FixedChoice(NamedTuple):
@@ -107,6 +108,7 @@ def one_pass(
     estimate_dispersion: ArrayLike = True,
     held: tuple[Array, Array, Array] | None = None,
     stride: ArrayLike = 1.0,
+    change: ArrayLike = jnp.inf,
 ) -> Outcome:
     """One iteration, which takes the share `stride` of the step in eta and the dispersion.
 
@@ -116,14 +118,14 @@ def one_pass(
     working = pseudo_response(data, family, old.eta, old.dispersion)
     p = precision(c.on(old.random), working.weight, old.factor)
     if steps.subject_weights is not None:
-        omega = steps.subject_weights(Pass(c, old, working, p, holding))
+        omega = steps.subject_weights(Pass(c, old, working, p, holding, change))
         data = data._replace(subject_weight=omega)
         c, p = c._replace(data=data), p._replace(data=p.data._replace(subject_weight=omega))
     given = old
     if held is not None:
         index = jnp.where(holding, held[1], old.fixed)
         given = old._replace(fixed=index, beta=matvec(matching(index, old.fixed), old.beta))
-    this = Pass(c, given, working, p, holding)
+    this = Pass(c, given, working, p, holding, change)
 
     fixed = steps.fixed(this)
     random = steps.random(this, fixed)
@@ -192,6 +194,7 @@ class _State(NamedTuple):
     iteration: Array
     supports: Array  # (max_iterations, K + A) the slots after each pass
     criteria: Array  # (max_iterations,)
+    wishes: Array  # (max_iterations, 2) the slots of each kind that each pass wanted
     held: tuple[Array, Array, Array]
     stride: Array
 
@@ -220,31 +223,50 @@ def iterate(
     k, a = len(first.fixed), len(first.random)
 
     @jax.jit
-    def advance(estimate: Estimate, held: tuple[Array, Array, Array], stride: Array) -> Outcome:
-        return one_pass(c, family, prices, steps, estimate, a, estimate_dispersion, held, stride)
+    def advance(
+        estimate: Estimate, held: tuple[Array, Array, Array], stride: Array, change: Array
+    ) -> Outcome:
+        return one_pass(
+            c, family, prices, steps, estimate, a, estimate_dispersion, held, stride, change
+        )
 
     def converged(outcome: Outcome) -> Array:
         return (outcome.change < tolerance) & (outcome.settled < 20 * tolerance)
 
     def step(s: _State) -> _State:
-        outcome = advance(s.outcome.estimate, s.held, s.stride)
+        outcome = advance(s.outcome.estimate, s.held, s.stride, s.outcome.change)
         support = jnp.concatenate([outcome.estimate.fixed, outcome.estimate.random])
         supports = s.supports.at[s.iteration].set(support)
         criteria = s.criteria.at[s.iteration].set(outcome.criterion)
+        wishes = s.wishes.at[s.iteration].set(jnp.stack(outcome.wanted))
         visits = jnp.all(supports == support, 1)
         entries = visits & ~jnp.roll(visits, 1)
         passes = jnp.arange(max_iterations)
         since = jnp.max(jnp.where(entries & (passes < s.iteration), passes, 0))
         best = supports[jnp.argmin(jnp.where(passes >= since, criteria, jnp.inf))]
         cycle = (entries.sum() >= 3) & ~s.held[0]
+        # A cycle that passes through a model too large to hold may be the capacity's doing.
+        most = jnp.max(jnp.where((passes >= since)[:, None], wishes, 0), 0)
+        wanted = choose(
+            cycle, (most[0], most[1]), choose(s.held[0], s.outcome.wanted, outcome.wanted)
+        )
         held = choose(cycle, (cycle, best[:k], best[k:]), s.held)
         growing = (outcome.change > 0.9 * s.outcome.change) & (s.iteration > 2)
         stride = jnp.where(growing, jnp.maximum(0.7 * s.stride, 0.35), s.stride)
-        return _State(outcome, s.iteration + 1, supports, criteria, held, stride)
+        return _State(
+            outcome._replace(wanted=wanted),
+            s.iteration + 1,
+            supports,
+            criteria,
+            wishes,
+            held,
+            stride,
+        )
 
     free = (jnp.asarray(False), first.fixed, first.random)
     blank = jax.tree.map(
-        lambda s: jnp.zeros(s.shape, s.dtype), advance.eval_shape(first, free, jnp.ones(()))
+        lambda s: jnp.zeros(s.shape, s.dtype),
+        advance.eval_shape(first, free, jnp.ones(()), jnp.ones(())),
     )
     last = lax.while_loop(
         lambda s: (
@@ -256,6 +278,7 @@ def iterate(
             jnp.int32(0),
             jnp.full((max_iterations, k + a), -2, jnp.int32),
             jnp.full(max_iterations, jnp.inf),
+            jnp.zeros((max_iterations, 2), jnp.int32),
             free,
             jnp.ones(()),
         ),

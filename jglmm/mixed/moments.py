@@ -1,7 +1,8 @@
 """Extra moment conditions, brought in by empirical likelihood with subjects as the units.
 
 Let g_i(beta) be subject i's moments, G the derivative of their sum, and f_i the subject's influence
-on beta. Maximum empirical likelihood on the scores and the moments together is the same as
+on beta. Maximum empirical likelihood on the scores and the moments together is, to first
+order, the same as
 
     solving for the Lagrange multiplier on the rows g_i + G f_i alone, and
     fitting the model with the weight n p_i on subject i,

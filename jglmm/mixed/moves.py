@@ -1,8 +1,9 @@
 """The moves that the polish may try from a fitted model, with the change that each promises.
 
-A move adds, drops or swaps fixed terms, or adds or drops a random term. Columns p to 2p - 1 stand
-for the subject means of columns 0 to p - 1. A mean is on offer while its column is selected: a
-covariate that merely correlates with the random intercept then loses its place to its mean.
+A move adds, drops or swaps fixed terms, adds or drops a random term, or sets outlying rows aside.
+Columns p to 2p - 1 stand for the subject means of columns 0 to p - 1. A mean is on offer while its
+column is selected: a covariate that merely correlates with the random intercept then loses its
+place to its mean.
 """
 
 from typing import NamedTuple
@@ -22,7 +23,7 @@ from jglmm.mixed.working import Precision, precision, pseudo_response
 from jglmm.numerics.small import matvec, short_sum, solve_on, take
 
 # A move is fitted if its promise is within these shares of paying for itself.
-_ADD_FIXED, _DROP_FIXED, _ADD_RANDOM, _DROP_RANDOM = 0.75, 1.4, 0.55, 1.6
+_ADD_FIXED, _DROP_FIXED, _ADD_RANDOM, _DROP_RANDOM, _SET_ASIDE = 0.75, 1.4, 0.55, 1.6, 0.45
 
 
 class Moves(NamedTuple):
@@ -37,7 +38,7 @@ class Moves(NamedTuple):
 class Outlook(NamedTuple):
     moves: Moves
     entry: Entry
-    outliers: Array  # (N,) rows to set aside
+    suspects: Array  # (N,) the rows that the last move sets aside
     too_wide: Array  # the width of a promising term that cannot fit
 
 
@@ -105,8 +106,10 @@ def outlook(
     together = jnp.where(loose & (freed > 0) & (loss < _DROP_RANDOM * cost), loss - cost, jnp.inf)
     drops = Moves(alone, none, none, label), Moves(together, fixed_label(c, parent), none, label)
 
-    moves = Moves(*map(jnp.concatenate, zip(*fixed_moves, additions, *drops, strict=True)))
-    return Outlook(moves, entry, _outliers(c, family, prices, model, p.leverage()), too_wide)
+    suspects = _suspects(c, family, prices, model, p.leverage())
+    set_aside = Moves(jnp.where(suspects.any(), -1e9, jnp.inf)[None], *[none[:1]] * 3)
+    moves = zip(*fixed_moves, additions, *drops, set_aside, strict=True)
+    return Outlook(Moves(*map(jnp.concatenate, moves)), entry, suspects, too_wide)
 
 
 def _fixed_moves(
@@ -172,14 +175,15 @@ def _term_statistics(matrix: Array, vector: Array, label: Array) -> Array:
     return matvec(together, vector * solve_on(matrix * together, label >= 0, vector))
 
 
-def _outliers(
+def _suspects(
     c: Candidates, family: Family, prices: Prices, model: Estimate, leverage: Array
 ) -> Array:
-    """Each subject's worst row, if leaving it out would gain more than the price of an outlier."""
+    """The rows that promise most if left out, one a subject; an outlier hides much of its gain."""
     data, response = c.data, c.data.response
-    best = family.kernel(response, family.start(response), model.dispersion)
-    deviance = 2 * (best - family.kernel(response, model.eta, model.dispersion))
+    fitted = family.kernel(response, model.eta, model.dispersion)
+    deviance = 2 * (family.saturated(response, model.dispersion) - fitted)
     share = leverage / jnp.maximum(data.weight, 1.0)
     gain = jnp.where(data.weight > 0, deviance / jnp.maximum(1 - share, 1e-3), 0.0)
     worst = jnp.zeros_like(data.subject_weight).at[data.subject].max(gain)
-    return (gain > prices.outlier) & (gain >= data.to_rows(worst))
+    least = jnp.maximum(_SET_ASIDE * prices.outlier, worst.max() / 2)
+    return (gain > least) & (gain >= data.to_rows(worst))

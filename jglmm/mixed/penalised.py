@@ -30,6 +30,8 @@ from jglmm.numerics.small import matvec, spread, take, top
 from jglmm.numerics.status import Status, first_failure, succeeded
 from jglmm.penalties import Penalty
 
+_SUPPORT_TOLERANCE = 2e-3
+
 
 class Penalised(NamedTuple):
     """The penalised estimate, in the user's columns."""
@@ -173,6 +175,19 @@ def _fixed(
 def _random(
     penalty: Penalty, level: Array, capacity: int, this: Pass, fixed: FixedChoice
 ) -> RandomChoice:
+    """(8) gives only a support, which stays as it is once the estimate moves by less than its error."""
+    old, size = this.estimate, len(this.candidates.z.gain)
+    same = RandomChoice(loop.members(old.random, size), jnp.zeros(size), jnp.sum(old.random >= 0))
+    return lax.cond(
+        this.held | (this.change < _SUPPORT_TOLERANCE),
+        lambda: same,
+        lambda: _support(penalty, level, capacity, this, fixed),
+    )
+
+
+def _support(
+    penalty: Penalty, level: Array, capacity: int, this: Pass, fixed: FixedChoice
+) -> RandomChoice:
     c, old = this.candidates, this.estimate
     data, term = c.data, c.terms.random_term
     q = projection(data, this.working.weight, fixed.columns)
@@ -187,7 +202,7 @@ def _random(
         slots=old.random,
         term=term,
         allowed=c.slope_allowed,
-        tolerance=1e-3,
+        tolerance=_SUPPORT_TOLERANCE,
         max_iterations=300,
     ).value
     sizes = effect_sizes(data, q, effects, term)

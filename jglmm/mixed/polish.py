@@ -1,8 +1,8 @@
 """The polish: the loop proposes a model, and the criterion decides.
 
 It fits the proposal by Laplace's method with a full D, tries the most promising move, and keeps
-the move if the criterion falls. It stops when no promising move is left. Rows that are gross
-outliers are set aside, so that one wrong number cannot buy a random slope.
+the move if the criterion falls. It stops when no promising move is left. Setting a row aside
+is a move with a high price, so that one wrong number cannot buy a random slope.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,6 @@ from jglmm.numerics.small import matmul, matvec, short_sum, take, top
 from jglmm.numerics.status import Status, first_failure
 
 _TOLERANCE = 0.02  # on the criterion
-_OUTLIER_ROUNDS = 5
 
 
 class Polished(NamedTuple):
@@ -36,10 +35,10 @@ class Polished(NamedTuple):
 class _State(NamedTuple):
     model: Estimate
     modes: Array
-    criterion: Array  # infinite while the model awaits its fit
+    criterion: Array  # infinite until the first fit
     outlook: Outlook
     outliers: Array
-    rounds: Array  # of setting rows aside
+    allowance: Array  # what those rows add to the criterion
     wanted: tuple[Array, Array]
     fits: Array
 
@@ -86,7 +85,8 @@ def polish(
         trial, *wanted = _moved(c, s, move, hierarchy)
         fits = (wanted[0] <= capacity[0]) & (wanted[1] <= capacity[1])
 
-        kept, pattern = without(s.outliers), c.free(trial.random)
+        aside = s.outlook.suspects & (next_move == len(moves.change) - 1) & ~unfitted
+        kept, pattern = without(s.outliers | aside), c.free(trial.random)
         data = kept.on(trial.random)._replace(x=columns_or_means(c, trial.fixed))
         model = Model(
             data, trial.fixed >= 0, pattern, jnp.asarray(family.dispersion is not None), c.unit
@@ -94,13 +94,16 @@ def polish(
         price = prices.of_fixed(original(trial.fixed, len(prices.width))) + prices.of_random(
             pattern
         )
-        goal = jnp.where(fits, (price - s.criterion) / 2, jnp.inf)
+        goal = jnp.where(aside.any(), -jnp.inf, (price + s.allowance - s.criterion) / 2)
+        goal = jnp.where(fits, goal, jnp.inf)
         best = maximise(family, model, *warm_start(family, model, trial), _TOLERANCE, goal, 1)
-        criterion = price - 2 * best.point.loglik - best.decrement
+        beta, factor, dispersion = unpack(family, model, best.theta)
+        each = prices.outlier - 2 * c.data.row_weight * family.saturated(data.response, dispersion)
+        allowance = s.allowance + jnp.sum(jnp.where(aside, each, 0.0))
+        criterion = price + allowance - 2 * best.point.loglik - best.decrement
         better = fits & (criterion < s.criterion - _TOLERANCE)
 
         def accept() -> _State:
-            beta, factor, dispersion = unpack(family, model, best.theta)
             effects = matvec(factor, best.point.modes)
             fitted = Estimate(
                 trial.fixed, beta, trial.random, factor, effects, dispersion, best.point.eta
@@ -108,14 +111,13 @@ def polish(
             ahead = outlook(
                 kept, family, prices, fitted, best.point.modes, best.point.row_score, hierarchy
             )
-            set_aside = jnp.any(ahead.outliers) & (s.rounds < _OUTLIER_ROUNDS)
             return s._replace(
                 model=fitted,
                 modes=best.point.modes,
-                criterion=jnp.where(set_aside, jnp.inf, criterion),
+                criterion=criterion,
                 outlook=ahead,
-                outliers=s.outliers | (set_aside & ahead.outliers),
-                rounds=s.rounds + set_aside,
+                outliers=s.outliers | aside,
+                allowance=allowance,
             )
 
         def reject() -> _State:
@@ -147,7 +149,7 @@ def polish(
             criterion=jnp.full((), jnp.inf),
             outlook=jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes),
             outliers=jnp.zeros(len(first.eta), bool),
-            rounds=zero,
+            allowance=jnp.zeros(()),
             wanted=(zero, zero),
             fits=zero,
         ),

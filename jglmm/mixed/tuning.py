@@ -135,7 +135,8 @@ def likelihood_step(
     fits = added.sum() <= len(slots)
 
     index = top(
-        jnp.where(c.slope_allowed, 1 + jnp.maximum(worth, 0), 0), min(len(term), 2 * len(slots))
+        jnp.where(c.slope_allowed, 1e3 + jnp.maximum(worth, -999), 0),
+        min(len(term), 2 * len(slots)),
     )
     variance = jnp.where(
         current, short_sum(p.factor**2) @ matching(slots, jnp.arange(len(term))), entry.variance
@@ -143,7 +144,7 @@ def likelihood_step(
     nested = jnp.tril(jnp.ones((len(index) + 1, len(index))), -1) * (index >= 0)
     path = _path(
         index,
-        jnp.append(take(worth, index), 0.0),
+        jnp.append(jnp.maximum(take(worth, index), 0.0), 0.0),
         nested * take(jnp.sqrt(variance * entry.information), index),
         -nested @ take(surplus / width, index),
     )

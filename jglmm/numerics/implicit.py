@@ -27,20 +27,13 @@ def mask_failed(inputs: T, ok: Array) -> T:
 
     Whatever is computed from the result passes no NaN back to a parameter that replicates share.
     """
-    return jax.tree.map(
-        lambda leaf: _mask(leaf, ok) if jnp.result_type(leaf).kind == "f" else leaf, inputs
-    )
 
+    def masked(leaf: Any) -> Any:
+        if jnp.result_type(leaf).kind != "f":
+            return leaf
+        return jnp.where(ok, leaf, jax.lax.stop_gradient(leaf))
 
-@jax.custom_jvp
-def _mask(leaf: Array, ok: Array) -> Array:
-    return leaf
-
-
-@_mask.defjvp
-def _mask_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    leaf, ok = primals
-    return jnp.where(ok, leaf, jax.lax.stop_gradient(leaf)), jnp.where(ok, tangents[0], 0.0)
+    return jax.tree.map(masked, inputs)
 
 
 def implicit(residual: Residual, solution: T, inputs: Any, solve: LinearSolve | None = None) -> T:
