@@ -139,7 +139,6 @@ def others_table(replicates):
     """The other forms, at n = 500 with one covariate."""
     methods = {
         "source, follow-up": (missing.estimate, {"form": "source"}),
-        "source, residual law": (missing.estimate, {"form": "source", "law": missing.Residual()}),
         "weighted, true tilt": (without_follow_up, {}),
     }
     names = ("mean", "slope", "quartile")

@@ -77,8 +77,8 @@ def _run(args: argparse.Namespace) -> None:
         columns = {"term": list(intervals), "2.5%": lower, "97.5%": upper}
         texts.append(text_table("Bootstrap intervals", columns))
     if args.sensitivity is not None:
-        low, high = args.sensitivity or (None, None)
-        grid = None if low is None else (low * np.arange(20, -1, -1) + high * np.arange(21)) / 20
+        ends = args.sensitivity
+        grid = (ends[0] * np.arange(20, -1, -1) + ends[1] * np.arange(21)) / 20 if ends else None
         analysis = result.sensitivity(grid, args.null)
         values["sensitivity"] = analysis.to_dict()
         texts.append(analysis.summary())

@@ -86,7 +86,7 @@ def _solve(rows: Array, weight: Array | None, start: Array | None, adjusted: boo
     ok = succeeded(status)
     inputs = mask_failed((columns, weight), ok)
     multiplier = implicit(_stationary, jnp.where(ok, found.point, 0.0), inputs)
-    statistic, weights = ratio(multiplier, *inputs, status)
+    statistic, weights = ratio(multiplier, inputs, status)
     return Solution(statistic, multiplier, weights[:n], status, found.iterations)
 
 
@@ -118,7 +118,7 @@ def adjust(columns: Array, weight: Array, scale: ArrayLike = 1.0) -> tuple[Array
     raises the bound, and 0 makes the row padding.
     """
     n = weight.sum()
-    row = -scale * jnp.maximum(1.0, jnp.log(n) / 2) * (columns @ weight) / n
+    row = -jnp.maximum(1.0, jnp.log(n) / 2) * scale * (columns @ weight) / n
     return jnp.column_stack([columns, row]), jnp.append(weight, jnp.sign(scale))
 
 
@@ -161,9 +161,9 @@ def maximise(columns: Array, weight: Array, start: Array, tolerance: float = TOL
     return found._replace(status=jnp.where(outside, jnp.int32(Status.INFEASIBLE), found.status))
 
 
-def ratio(multiplier: Array, columns: Array, weight: Array, status: Array) -> tuple[Array, Array]:
+def ratio(multiplier: Array, moments: tuple[Array, Array], status: Array) -> tuple[Array, Array]:
     """-2 log R and the probabilities, given the multiplier and how its search ended."""
-    ok = succeeded(status)
+    (columns, weight), ok = moments, succeeded(status)
     value, slope, _ = _pseudo_log(
         jnp.where(ok, multiplier @ columns, 0.0), weight, weight / weight.sum()
     )

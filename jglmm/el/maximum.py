@@ -113,7 +113,7 @@ def _fit(
         )
     else:
         theta = implicit(lambda at, given: given.total(at), found.point, equations)
-    statistic, weights = ratio(multiplier, *equations(theta), status)
+    statistic, weights = ratio(multiplier, equations(theta), status)
     cov = solve_definite(_information(equations, theta, multiplier, n * q)[1], jnp.eye(p))
     p_value = chi_square_tail(statistic, q - p)
     return Fit(theta, cov, statistic, p_value, multiplier, weights[:n], status)
@@ -217,7 +217,7 @@ def _fit_by_bisection(equations: Equations, bracket: Array) -> Fit:
         ((ends[0] * ends[1] > 0) | (sign == 0), Status.INFEASIBLE),
     )
     cov = jnp.square((high - low) / 4).reshape(1, 1)
-    statistic, weights = ratio(jnp.zeros(1), columns, weight, status)
+    statistic, weights = ratio(jnp.zeros(1), (columns, weight), status)
     p_value = chi_square_tail(statistic, 0)
     return Fit(theta, cov, statistic, p_value, jnp.zeros(1), weights, status, bracket)
 

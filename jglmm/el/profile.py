@@ -24,6 +24,7 @@ from jglmm.numerics.small import choose
 from jglmm.numerics.status import Status, first_failure, succeeded
 
 MAX_STEPS = 60
+HESSIAN_BUDGET = 200_000  # beyond this n p q, intervals update their Hessian and never compute it
 TOLERANCE = 1e-7  # on the decrement; the quadratic model then gives the rise to about 1e-10
 
 
@@ -161,7 +162,7 @@ def _test(equations: Equations, fit: Fit, index: Array, value: Array) -> Test:
     equations, null, least = mask_failed((equations, null, fit.statistic), succeeded(status))
     solution = jnp.where(free, last.theta, null), last.local.multiplier_at(last.theta)
     theta, multiplier = implicit(residual, solution, (equations, null, free))
-    statistic = jnp.maximum(ratio(multiplier, *equations(theta), status)[0] - least, 0.0)
+    statistic = jnp.maximum(ratio(multiplier, equations(theta), status)[0] - least, 0.0)
     statistic = jnp.where(status == Status.INFEASIBLE, jnp.inf, statistic)
     return Test(statistic, chi_square_tail(statistic, len(index)), theta, status)
 
@@ -173,7 +174,9 @@ def _interval(
     cut = critical_value(level) if cut is None else jnp.asarray(cut, float)
     coordinates = jnp.repeat(index.ravel(), 2)
     sides = jnp.tile(jnp.array([-1.0, 1.0]), index.size)
-    ends, status = jax.lax.map(lambda pair: _end(equations, fit, *pair, cut), (coordinates, sides))
+    ends, status = jax.lax.map(
+        lambda pair: _end(equations, fit, pair[0], pair[1], cut), (coordinates, sides)
+    )
     ends, status = ends.reshape(*index.shape, 2), status.reshape(*index.shape, 2)
     return Interval(ends[..., 0], ends[..., 1], status.max(axis=-1))
 
@@ -183,9 +186,10 @@ def _end(equations: Equations, fit: Fit, j: Array, side: Array, cut: Array) -> t
     free = jnp.ones(len(fit.theta), bool).at[j].set(False)
     fixed, fixed_fit, fixed_cut = jax.lax.stop_gradient((equations, fit, cut))
     scale = fixed_fit.se[j]
-    if fit.bracket is not None:  # where ties make the standard error zero
+    if fixed_fit.bracket is not None:  # where ties make the standard error zero
         scale = jnp.maximum(scale, 1e-4 * jnp.ptp(fixed_fit.bracket))
-    origin, move = _path(fixed, fixed_fit, free, side * scale * ~free)
+    exact = len(free) == 1 or fit.weights.size * fit.multiplier.size * len(free) <= HESSIAN_BUDGET
+    origin, move = _path(fixed, fixed_fit, free, side * scale * ~free, exact)
     theta, multiplier, distance, status = _cross(origin, move, fixed_cut, fit.bracket is not None)
     status = jnp.where(succeeded(fit.status), status, fit.status)
 
@@ -229,11 +233,13 @@ def _cross(
         return choose(keep, new, last), following, inside, outside, done, count + 1
 
     first = (origin, jnp.sqrt(cut), jnp.zeros(()), jnp.asarray(jnp.inf, float))
-    last, distance, inside, _, done, _ = jax.lax.while_loop(
+    last, distance, inside, outside, done, _ = jax.lax.while_loop(
         lambda state: ~state[4] & (state[5] < MAX_STEPS) & jnp.isfinite(state[1]),
         advance,
         (*first, jnp.bool_(False), jnp.int32(0)),
     )
+    if jumps:  # an end is often a value of the data, and must not fall just short of it
+        distance = jnp.where(jnp.isfinite(outside), outside, distance)
     theta = last.theta + (distance - last.distance) * last.tangent
     distance = jnp.where(inside > 1e12, jnp.inf, distance)
     status = first_failure((~done, Status.STEP_LIMIT))
@@ -241,7 +247,7 @@ def _cross(
 
 
 def _path(
-    equations: Equations, fit: Fit, free: Array, direction: Array
+    equations: Equations, fit: Fit, free: Array, direction: Array, exact: bool = True
 ) -> tuple[_Point, Callable[[_Point, Array], _Point]]:
     """The estimate as a point of the path, and the function that moves along the path."""
     unknown = jnp.asarray(jnp.nan, float)
@@ -253,7 +259,7 @@ def _path(
             rise = inner.probe.decrement - 2 * inner.probe.value
             local = cold(start, inner.point)
             return _Point(distance, start, rise, unknown, direction, local, inner.status)
-        found = minimise(equations, start, free, last.local, TOLERANCE)
+        found = minimise(equations, start, free, last.local, TOLERANCE if exact else 1e-10, exact)
         local = found.probe.extra
         rise = 2 * found.probe.value - found.probe.decrement - fit.statistic
         pull = free * (local.hessian @ direction)
@@ -266,4 +272,6 @@ def _path(
         tangent += free * (fit.cov @ solve_definite(restricted(fit.cov, ~free), direction))
     zero = jnp.zeros(())
     local = cold(fit.theta, fit.multiplier)
+    if not exact:
+        local = local._replace(hessian=solve_definite(fit.cov, local.hessian))
     return _Point(zero, fit.theta, zero, zero, tangent, local, jnp.int32(0)), move

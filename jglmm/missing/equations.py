@@ -19,7 +19,7 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jglmm import el
-from jglmm.el.newton import mask_failed
+from jglmm.el.newton import by_column, mask_failed
 from jglmm.missing.data import Data, as_sample
 from jglmm.missing.laws import Law, Parametric
 from jglmm.missing.nuisance import Eta, Form, Method, Nuisance, fit_nuisance
@@ -150,7 +150,7 @@ def corrected_rows(theta: Array, imputed: Imputed) -> Array:
     nuisance, sample = imputed.nuisance, imputed.nuisance.inputs.sample
     rows, error = imputed.rows(theta, imputed.fitted)
     if imputed.method.form == "augmented":
-        mean_error = (sample.weight * sample.gamma) @ error / sample.n_followed_up
+        mean_error = by_column(error) @ (sample.weight * sample.gamma) / sample.n_followed_up
         return rows - jnp.outer(imputed.fitted[0] - 1, mean_error)
 
     flat, unravel = ravel_pytree(nuisance.eta)

@@ -183,7 +183,9 @@ def _fit_quantile(
     """
     low, high = reach[:, target.component].min(), reach[:, target.component].max()
     margin = 2 * (high - low) + 1e-9 * jnp.maximum(jnp.abs(high), 1e-9)
-    fit = el.fit(rows, jnp.zeros(1), inputs, sample.weight, bracket=[low - margin, high + margin])
+    fit = el.fit(
+        rows, jnp.zeros(1), inputs, sample.weight, bracket=jnp.array([low - margin, high + margin])
+    )
 
     seen = sample.weight * (sample.delta + sample.gamma) > 0
     gaps = jnp.where(seen, jnp.abs(sample.y[:, target.component] - fit.theta[0]), jnp.inf)
@@ -196,6 +198,5 @@ def _fit_quantile(
         smooth, slope = jax.jvp(lambda at: weight @ plain(at, inputs), (at,), (jnp.ones(1),))
         return jnp.where(jax.lax.stop_gradient(slope == 0) | pinned[0], at - pinned[1], smooth)
 
-    pinned = observed, jnp.where(observed, nearest, fit.theta)
-    given = mask_failed((inputs, sample.weight, pinned), succeeded(fit.status))
+    given = mask_failed((inputs, sample.weight, (observed, theta)), succeeded(fit.status))
     return fit._replace(theta=implicit(residual, theta, given))

@@ -14,6 +14,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jglmm import families
+from jglmm.el.newton import by_column
 from jglmm.missing.data import Sample, one_response
 from jglmm.missing.laws import least_squares
 from jglmm.missing.tilted import Tilted
@@ -70,9 +71,12 @@ class Regression(Target):
         return least_squares(eta, sample.design, seen).T.ravel()
 
     def rows(self, theta: Array, y: Array, x: Array) -> Array:
-        eta = x @ theta.reshape(-1, x.shape[1]).T
-        score = self.family.score(families.Response(y), eta, 1.0)
-        return (score[:, :, None] * x[:, None, :]).reshape(len(x), -1)
+        columns = by_column(x)
+        scores = (
+            self.family.score(families.Response(response), coefficients @ columns, 1.0)
+            for response, coefficients in zip(y.T, theta.reshape(-1, len(columns)), strict=True)
+        )
+        return jnp.vstack([score[None] * columns for score in scores]).T
 
 
 @register_dataclass

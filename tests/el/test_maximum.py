@@ -121,3 +121,17 @@ def test_derivatives_match_central_differences_beside_a_failed_replicate():
     at, steps = np.array([0.1, 2.0]), 1e-4 * np.eye(2)
     central = [(np.asarray(run(at + h)[1]) - np.asarray(run(at - h)[1])) / 2e-4 for h in steps]
     np.testing.assert_allclose(run(at)[0], np.transpose(central), rtol=1e-5)
+
+
+def test_a_wide_models_intervals_end_where_its_tests_reject():
+    """At this size the intervals are quasi-Newton, and the tests are not."""
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(1500), rng.exponential(size=(1500, 10)), np.arange(1500) < 12])
+    data = x, x, 1.0 * (rng.random(1500) < 0.4)
+    fit = el.fit(logistic, np.zeros(12), data)
+    lower, upper, status = jax.device_get(el.interval(logistic, fit, data))
+    assert not status.any()
+    for j in (0, 5, 11):
+        for end in (lower[j], upper[j]):
+            p_value = el.test(logistic, fit, data, index=j, value=end).p_value
+            np.testing.assert_allclose(p_value, 0.05, rtol=1e-6)

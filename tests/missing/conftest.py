@@ -3,6 +3,7 @@ import pytest
 from scipy.special import expit
 
 from jglmm import missing
+from tests.el.conftest import quick_compiling  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import pytest
 
 import jglmm
 from jglmm.cli import main
+from tests.el.conftest import quick_compiling  # noqa: F401
 
 N = 240
 
@@ -118,6 +119,7 @@ def first(mask):
         ({"called": lambda t: first(t.called)}, {}, "at least 2 followed-up rows"),
         ({"x": lambda t: t.x.where(t.index != 6)}, {}, "'x' has 1 missing, the first in row 7"),
         ({"x": lambda t: 1.0 * t.y.isna()}, {}, "among the respondents, 'x' is constant"),
+        ({"arm": lambda t: np.where(t.called, "late", "a")}, {}, "no respondent has .*'late'"),
         ({"y": np.nan, "called": False}, {}, "no row responded"),
         ({"y2": 1.0 * np.arange(N)}, {"formula": "cbind(y, y2, x) ~ arm"}, "missing together"),
         ({}, {"formula": "y ~ x + (1 | arm)"}, "no random term"),

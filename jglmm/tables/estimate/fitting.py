@@ -113,7 +113,7 @@ def _with_method(
         points = 32 if choices.law in ("normal", "gamma") and len(read.responses) == 1 else 256
     remedy = "use fewer draws, a law that tilts exactly, or the array layer"
     limits.check("points (rows times nodes or draws)", points * len(read.frame), MAX_POINTS, remedy)
-    return choices._replace(form=method.form, sampling=drawn and (drawn.draws, drawn.keep))
+    return choices._replace(form=method.form, sampling=(drawn.draws, drawn.keep) if drawn else None)
 
 
 def _target(target: Any, start: Any, read: Table) -> tuple[Any, list[Any], list[str]]:

@@ -10,6 +10,7 @@ from jglmm.numerics.status import Status
 from jglmm.tables.diagnostics import _independent
 from jglmm.tables.errors import listed
 from jglmm.tables.estimate.calls import Job
+from jglmm.tables.text import Factor
 
 if TYPE_CHECKING:
     from jglmm.tables.estimate.result import Estimate
@@ -25,12 +26,21 @@ def failure(job: Job, fit: missing.Estimate) -> str:
     data, d = table.data, len(table.responses)
     followed = table.count(data.followed_up)
     if status == Status.COLLINEAR:
+        counted = (data.responded & (data.weight > 0))[: len(table.frame)]
+        for name, column in table.frame.columns.items():
+            if isinstance(column, Factor) and any(x.startswith(f"{name}[") for x in table.x_names):
+                present = column._replace(codes=column.codes[counted]).used().levels
+                if absent := [level for level in column.used().levels if level not in present]:
+                    return (
+                        f"no respondent has the level {listed(absent)} of {name!r}, so nothing "
+                        "predicts its responses; correct it, or merge it with another level"
+                    )
         columns = data.x if data.instruments is None else np.hstack([data.x, data.instruments])
         kept = _independent(np.asarray(columns)[data.responded & (data.weight > 0)])
         if dependent := np.delete(table.x_names + table.instrument_names, kept).tolist():
             return (
                 f"among the respondents, {listed(dependent)} is constant or a combination of the "
-                "other columns; leave it out, or merge a level that has no respondents"
+                "other columns; leave it out"
             )
     if status == Status.NOT_IDENTIFIED and 0 < followed <= d:
         return f"the tilt needs at least {d + 1} followed-up rows, but there are {followed:g}"

@@ -66,7 +66,7 @@ def read_table(
         if name in covariates:
             raise InputError(f"column {name!r} cannot be a covariate as well")
     frame = frames.read(source, response_names + names + reserved, response_labels + labels)
-    for name in (*covariates, weights):
+    for name in [*covariates, weights] if weights else covariates:
         if name in frame.gaps:
             raise InputError(
                 f"column {name!r} has {frame.gaps[name].sum():,} missing, the first in row "
@@ -91,7 +91,7 @@ def read_table(
     k, n = int(np.sum(predictors.term_of < len(terms))), padded_size("rows", len(frame), 256)
     x = padded_matrix(predictors, frame, n, width)
     same = target.names == predictors.names[:k]
-    data = missing.Data(
+    arrays: dict[str, Any] = dict(
         y=pad_rows(y[:, 0] if len(responses) == 1 else y, n),
         x=x[:, :k],
         responded=pad(responded, n),
@@ -101,7 +101,9 @@ def read_table(
         instruments=x[:, k:] if instruments else None,
     )
     x_names, instrument_names = predictors.names[:k], predictors.names[k:]
-    return Table(data, frame, text, responses, target.names, x_names, instrument_names)
+    return Table(
+        missing.Data(**arrays), frame, text, responses, target.names, x_names, instrument_names
+    )
 
 
 def _terms(option: str | Sequence[str], columns: Sequence[str]) -> list[Term]:

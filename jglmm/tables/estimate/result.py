@@ -226,8 +226,9 @@ class Estimate(_Shown):
         job = self._with_missing("a profile")
         position = _position(job.names, term)
         if values is None:
-            theta, ends = self.coef[job.names[position]], self.confint()[job.names[position]]
-            values = np.linspace(*(theta + 1.6 * (np.array(ends) - theta)), 3 * GRID)
+            name = job.names[position]
+            low, high = (1.6 * end - 0.6 * self.coef[name] for end in self.confint()[name])
+            values = np.linspace(low, high, 3 * GRID)
         values = np.ravel(values).astype(float)
         part, index = divmod(position, len(job.names) // len(job.parts))
         tests = job.run(calls.profile, part, index=index, values=_padded(values))
@@ -254,8 +255,8 @@ class Estimate(_Shown):
 
     def to_dict(self) -> dict[str, Any]:
         """The numbers of the summary."""
-        names = ("coef", "se", "complete_cases", "tilt", "tilt_se", "n_rows", "n_nonrespondents")
-        names += ("n_followed_up", "share_missing", "statistic", "p_value", "effective_size")
+        names = ["coef", "se", "complete_cases", "tilt", "tilt_se", "n_rows", "n_nonrespondents"]
+        names += ["n_followed_up", "share_missing", "statistic", "p_value", "effective_size"]
         values = {name: getattr(self, name) for name in names}
         intervals = {"confint": self.confint(), "tilt_confint": self.tilt_confint()}
         return values | intervals | {"form": self.job.choices.form, "notes": notes.cautions(self)}
