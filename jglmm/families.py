@@ -91,7 +91,7 @@ def make_family(
     range: str = "finite numbers",
     dispersion: Literal["scale", "extra"] | None = None,
 ) -> Family:
-    """Build a family from its log-likelihood and variance. Build it once: each one compiles anew."""
+    """Build a family from its log-likelihood and variance. Each one built compiles anew."""
 
     def kernel_slope(response: Response, eta: Array, phi: Any) -> Array:
         return with_slope(lambda at: kernel(response, at, phi), eta)[1]

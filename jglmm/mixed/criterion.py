@@ -6,7 +6,7 @@ With p fixed and q random candidates, N rows and n subjects:
     if that is larger, which bounds the chance of any false fixed effect;
 
     a random effect that joins a others costs log n + log q + c a. The a covariances that it adds
-    are worth c = 1 each with few subjects, whose likelihood ratios are small, and up to 2 with many.
+    cost c = 1 + n / (n + 50) each: less with few subjects, whose likelihood ratios are small.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from jax import Array
 from jax.scipy.special import ndtri
 
 from jglmm.mixed.candidates import Candidates
-from jglmm.mixed.fixed_step import term_totals
+from jglmm.mixed.fixed_step import term_widths, term_totals
 from jglmm.numerics.small import take
 
 FALSE_PICK = 0.03
@@ -41,7 +41,7 @@ class Prices(NamedTuple):
 
 def prices(c: Candidates) -> Prices:
     term = c.terms.fixed_term
-    width = term_totals(jnp.ones(len(term)), term)
+    width = term_widths(term)
     p = jnp.maximum(jnp.sum((c.x.usable & ~c.terms.fixed_forced) / width), 1)
     q = jnp.maximum(jnp.sum(c.slope_allowed & ~c.terms.random_forced), 1)
     n = jnp.maximum(c.data.subject_weight.sum(), 2)

@@ -70,8 +70,8 @@ class Terms(NamedTuple):
 class Capacity(NamedTuple):
     """The most columns that a selected model can hold. Static: a change compiles again."""
 
-    fixed: int = 16
-    random: int = 4
+    fixed: Any = 16
+    random: Any = 4
 
 
 def make_data(

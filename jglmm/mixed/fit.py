@@ -12,7 +12,7 @@ from jglmm.mixed.data import Data, Terms
 from jglmm.mixed.equations import PQL
 from jglmm.mixed.imputation import allow_for
 from jglmm.mixed.loop import Estimate
-from jglmm.mixed.moments import Conditions, Moments
+from jglmm.mixed.moments import conditions_on, Moments
 from jglmm.mixed.nonresponse import Missing
 from jglmm.mixed.refit import Fit, refit
 from jglmm.mixed.working import projection, pseudo_response
@@ -96,7 +96,7 @@ def fit(
     if dispersion is not None and family.dispersion is not None:
         first = first._replace(dispersion=lax.stop_gradient(jnp.asarray(dispersion, float)))
     status = first_failure((collinear, Status.COLLINEAR), (True, status))
-    conditions = moments and Conditions(moments, data, jnp.arange(data.x.shape[1]))
+    conditions = conditions_on(moments, data, jnp.arange(data.x.shape[1]))
     return refit(
         data, family, terms, first, dispersion is None, status, nodes, conditions, el_level
     )

@@ -24,6 +24,11 @@ def term_totals(values: Array, term: Array) -> Array:
     return jax.ops.segment_sum(values, term, len(term))[term]
 
 
+def term_widths(term: Array) -> Array:
+    """For each column, the number of columns in its term."""
+    return term_totals(jnp.ones(len(term)), term)
+
+
 def column_scales(p: Precision) -> Array:
     """s_j; a column of zeros gets 1."""
     x = p.data.x
@@ -38,7 +43,7 @@ def term_sizes(standardised: Array, term: Array) -> Array:
 
 
 def term_levels(level: ArrayLike, term: Array) -> Array:
-    return level * jnp.sqrt(term_totals(jnp.ones(len(term)), term))
+    return jnp.sqrt(term_widths(term)) * level
 
 
 def _terms(p: Precision, term: Array | None) -> Array:
@@ -58,7 +63,7 @@ def fixed_objective(
     term = _terms(p, term)
     residual = working.response - p.data.x @ beta
     values = penalty.value(term_sizes(column_scales(p) * beta, term), term_levels(level, term))
-    width = term_totals(jnp.ones(len(term)), term)
+    width = term_widths(term)
     return p.score(residual, residual) / 2 + jnp.sum(values / width)
 
 
@@ -119,7 +124,7 @@ def fixed_step(
     """
     x, term = p.data.x, _terms(p, term)
     scales, levels = column_scales(p), term_levels(level, term)
-    width, size = term_totals(jnp.ones(len(term)), term), min(working_set, len(term))
+    width, size = term_widths(term), min(working_set, len(term))
 
     def assess(standardised: Array, number: Array) -> _Round:
         gradient = -p.score(x, working.response - x @ (standardised / scales)) / scales

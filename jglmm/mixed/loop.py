@@ -44,7 +44,7 @@ class Pass(NamedTuple):
     working: Working
     precision: Precision
     held: Array  # true once a cycle has settled the support: keep to `estimate.fixed`
-    change: ArrayLike  # in the pass before
+    change: Array | float  # in the pass before
 
 
 class FixedChoice(NamedTuple):
@@ -108,7 +108,7 @@ def one_pass(
     estimate_dispersion: ArrayLike = True,
     held: tuple[Array, Array, Array] | None = None,
     stride: ArrayLike = 1.0,
-    change: ArrayLike = jnp.inf,
+    change: Array | float = jnp.inf,
 ) -> Outcome:
     """One iteration, which takes the share `stride` of the step in eta and the dispersion.
 
@@ -217,8 +217,9 @@ def iterate(
 ) -> Ending:
     """Repeat `one_pass` until the change in (beta, D) is below `tolerance`.
 
-    Steps get shorter whenever the change fails to shrink. A support that is entered for the third time marks a cycle. The loop then holds the support of
-    that cycle with the least criterion, converges on it, and ends with the status CYCLE.
+    Steps get shorter whenever the change fails to shrink. A support that is entered for the third
+    time marks a cycle. The loop then holds the support of that cycle with the least criterion,
+    converges on it, and ends with the status CYCLE.
     """
     k, a = len(first.fixed), len(first.random)
 

@@ -42,7 +42,7 @@ class Model(NamedTuple):
 
 
 def pack(family: Family, parameters: Parameters) -> Array:
-    """One unconstrained vector: beta, L, and the log of a scale or the root of an extra variance."""
+    """One free vector: beta, L, and the log of a scale or the root of an extra variance."""
     unconstrain = jnp.sqrt if family.dispersion == "extra" else jnp.log
     last = unconstrain(parameters.dispersion)[None]
     return jnp.concatenate([parameters.beta, lower(parameters.factor), last])

@@ -60,17 +60,17 @@ class Conditions(NamedTuple):
 
     moments: Moments
     data: Data  # with all of the user's columns
-    index: Array  # (K,) the model's columns among those
+    columns: Array  # (K,) the model's columns among those
 
     def solve(self, scaling: Scaling, beta: Array, p: Precision, row_score: Array) -> Tilting:
-        """The Lagrange solve. `p.data.x` holds the model's columns, and X' `row_score` its score."""
+        """The Lagrange solve. X is `p.data.x`, and X' `row_score` is the model's score."""
         data, extra, omega = self.data, self.data.extra, p.data.subject_weight
 
         def rows_at(beta: Array, response_model: Array | None) -> Array:
             weight = data.weight
             if extra is not None:
                 weight *= extra._replace(coefficients=response_model).inverse_probability(data.y)
-            beta = spread(scaling.coefficients(beta), self.index, data.x.shape[1])
+            beta = spread(scaling.coefficients(beta), self.columns, data.x.shape[1])
             rows = self.moments.function(beta, data._replace(weight=weight), self.moments.known)
             if rows.ndim != 2 or len(rows) != len(omega):
                 raise ValueError(f"moments must have shape ({len(omega)}, r), not {rows.shape}")
@@ -84,6 +84,10 @@ class Conditions(NamedTuple):
             rows += extra.influence @ slopes[1].T
         solution = el.solve(rows, omega)
         return Tilting(rows, solution.weights * omega.sum(), solution.statistic, solution.status)
+
+
+def conditions_on(moments: Moments | None, data: Data, columns: Array) -> Conditions | None:
+    return None if moments is None else Conditions(moments, data, columns)
 
 
 def loop_weights(moments: Moments | None, data: Data) -> Callable[[Pass], Array] | None:

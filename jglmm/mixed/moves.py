@@ -15,7 +15,7 @@ from jax import Array
 from jglmm.families import Family
 from jglmm.mixed.candidates import Candidates
 from jglmm.mixed.criterion import Prices
-from jglmm.mixed.fixed_step import term_totals
+from jglmm.mixed.fixed_step import term_widths, term_totals
 from jglmm.mixed.loop import Estimate, matching, members
 from jglmm.mixed.screening import Entry, entry_gains, screen, worth_of_effects
 from jglmm.mixed.tuning import entry_prices
@@ -80,7 +80,7 @@ def outlook(
 
     residual = working.response - (model.eta - data.offset)
     entry = entry_gains(c, p, working.weight * residual, has_parent, modes)
-    width = term_totals(jnp.ones(len(term)), term)
+    width = term_widths(term)
     others = jnp.sum(take(c.terms.block, model.random, -1) == c.terms.block[:, None], 1)
     others = jnp.where(random, others - width, others)
     price = width * (prices.random + prices.covariance * (others + (width - 1) / 2))

@@ -19,7 +19,7 @@ from jglmm.mixed.fixed_step import column_scales, fixed_step, term_levels, term_
 from jglmm.mixed.imputation import allow_for
 from jglmm.mixed.loop import FixedChoice, Pass, RandomChoice
 from jglmm.mixed.maximise import Model, unpack
-from jglmm.mixed.moments import Conditions, Moments, loop_weights
+from jglmm.mixed.moments import conditions_on, Moments, loop_weights
 from jglmm.mixed.nonresponse import Missing
 from jglmm.mixed.random_step import effect_scales, effect_sizes, random_step
 from jglmm.mixed.refit import solved_by_loop
@@ -110,7 +110,7 @@ def penalised(
     data, moments, fixed_level, _ = mask_failed(inputs, succeeded(status))
     c = prepare(data, family, terms)
     model = _selected(c, family, last)
-    conditions = moments and Conditions(moments, data, last.fixed)
+    conditions = conditions_on(moments, data, last.fixed)
     problem = Problem(model, solved.modes, c.x.take(last.fixed), conditions)
     term = c.terms.fixed_term
     level = take(term_levels(_unless_forced(fixed_level, c.terms.fixed_forced), term), last.fixed)
@@ -175,7 +175,7 @@ def _fixed(
 def _random(
     penalty: Penalty, level: Array, capacity: int, this: Pass, fixed: FixedChoice
 ) -> RandomChoice:
-    """(8) gives only a support, which stays as it is once the estimate moves by less than its error."""
+    """(8) gives only a support, which stays once the estimate moves by less than (8)'s error."""
     old, size = this.estimate, len(this.candidates.z.gain)
     same = RandomChoice(loop.members(old.random, size), jnp.zeros(size), jnp.sum(old.random >= 0))
     return lax.cond(

@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jglmm.mixed.data import Data
-from jglmm.mixed.fixed_step import term_levels, term_totals
+from jglmm.mixed.fixed_step import term_widths, term_levels, term_totals
 from jglmm.mixed.working import Projection, Working
 from jglmm.numerics.proximal import Solution, minimise
 from jglmm.numerics.small import take
@@ -63,7 +63,7 @@ def random_objective(
     scaled = take(effects * scales, slots)
     ridge = jnp.sum(scaled @ _scaled_pseudo_inverse(covariance, take(scales, slots)) * scaled, 1)
     values = penalty.value(effect_sizes(data, q, effects, term), term_levels(level, term))
-    width, omega = term_totals(jnp.ones(len(term)), term), data.subject_weight
+    width, omega = term_widths(term), data.subject_weight
     return (residual @ q.times(residual) + omega @ ridge) / 2 + omega.sum() * (values / width).sum()
 
 

@@ -17,7 +17,7 @@ from jglmm.mixed.data import Capacity, Data, Terms
 from jglmm.mixed.fit import nodes_for
 from jglmm.mixed.imputation import allow_for
 from jglmm.mixed.loop import Estimate
-from jglmm.mixed.moments import Conditions, Moments, loop_weights
+from jglmm.mixed.moments import conditions_on, Moments, loop_weights
 from jglmm.mixed.nonresponse import Missing
 from jglmm.mixed.refit import Fit, refit
 from jglmm.mixed.tuning import Path
@@ -151,7 +151,7 @@ def select(
         first = model._replace(
             fixed=loop.positions(index >= 0), random=loop.positions(model.random >= 0)
         )
-        conditions = moments and Conditions(moments, data, index)
+        conditions = conditions_on(moments, data, index)
         fitted = refit(
             chosen, wider, blocks, first, extra | (not tests_extra), status, nodes, conditions
         )
@@ -187,7 +187,7 @@ def _with_room(model: Estimate, slots: int) -> Estimate:
 
 
 def _is_overdispersed(c: Candidates, family: Family, model: Estimate, outliers: Array) -> Array:
-    """Whether the extra variance is clearly above zero. A gross outlier counts as extra variance."""
+    """Whether the extra variance is clearly above zero. A gross outlier counts as such."""
     sensitivity = family.sensitivity(c.data.response, model.eta, model.dispersion)
     information = c.data.row_weight @ sensitivity**2 / 2
     return (model.dispersion * jnp.sqrt(information) > _OVERDISPERSED) | jnp.any(outliers)

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jglmm.mixed.candidates import Candidates
 from jglmm.mixed.criterion import Prices
-from jglmm.mixed.fixed_step import solve_on_gram, term_totals
+from jglmm.mixed.fixed_step import term_widths, solve_on_gram, term_totals
 from jglmm.mixed.loop import FixedChoice, Pass, RandomChoice, matching, members
 from jglmm.mixed.random_step import effect_sizes, random_step
 from jglmm.mixed.screening import entry_gains, screen, worth_of_effects
@@ -28,7 +28,7 @@ RANDOM_LEVELS = 10
 class Path(NamedTuple):
     """L penalty levels on C columns, from the last pass of the loop."""
 
-    index: Array  # (C,) the columns, or -1
+    index: Array  # type: ignore[assignment]  # (C,) the columns, or -1
     level: Array  # (L,) falling
     size: Array  # (L, C) standardised: a z statistic, or s_k b*_k
     criterion: Array  # (L,) of the working model, less its least value
@@ -117,7 +117,7 @@ def likelihood_step(
     has_parent = (c.terms.parent >= 0) & hierarchy
     entry = entry_gains(c, p, p.times(residual), has_parent)
     losses = worth_of_effects(p, p.totals(residual), take(term, slots, -1))
-    width = term_totals(jnp.ones(len(term)), term)
+    width = term_widths(term)
     price = width * (prices.random + prices.covariance * (current.sum() - current))
     parents = entry_prices(c, prices, has_parent, members(fixed.fixed, len(prices.width)))
     kept_worth = losses @ jnp.asarray(slots[:, None] == jnp.arange(len(term)), float)
@@ -200,7 +200,7 @@ def group_step(
     deviances, variances = jax.vmap(refit)(nested)
     has_parent = (c.terms.parent >= 0) & hierarchy
     parents = entry_prices(c, prices, has_parent, members(fixed.fixed, len(prices.width)))
-    cost = prices.random + take(parents / term_totals(jnp.ones(len(term)), term), order)
+    cost = prices.random + take(parents / term_widths(term), order)
     criteria, counts = deviances + nested @ cost, nested.sum(1)
     best = jnp.argmin(jnp.where(counts <= capacity, criteria, jnp.inf))
     placed = matching(order, jnp.arange(len(term)))

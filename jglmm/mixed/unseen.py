@@ -23,7 +23,7 @@ DEFAULT_NODES = 32
 _ORDER = 5  # derivatives in eta are exact up to this order
 
 
-def _count_grid(nodes: int) -> tuple[np.ndarray, np.ndarray]:
+def _count_grid(nodes: int) -> tuple[Any, Any]:
     """The nodes and their spacing, which tends to 1.3 sqrt(y): a trapezoid rule in k."""
     k = np.arange(nodes) - 5.0
     spacing = 1 + 0.85 * np.logaddexp(0, 2 * k) / 2

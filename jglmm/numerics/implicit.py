@@ -80,7 +80,7 @@ def _implicit_jvp(
 
     def moved(values: dict[int, Array]) -> Any:
         merged = [values.get(i, leaf) for i, leaf in enumerate(leaves)]
-        return residual(solution, structure.unflatten(merged))
+        return residual(solution, jax.tree.unflatten(structure, merged))
 
     _, change = jax.jvp(moved, ({i: leaves[i] for i in moving},), (moving,))
     return solution, jax.tree.map(jnp.negative, solve(solution, inputs, change))

@@ -86,7 +86,8 @@ def minimise(
         return s._replace(iterations=s.iterations + 1)
 
     image = hessian(start)
-    first = _State(start, image, start, image, *jnp.array([0.0, 1.6, jnp.inf]), jnp.int32(0))
+    run, bound, moved = jnp.array([0.0, 1.6, jnp.inf])
+    first = _State(start, image, start, image, run, bound, moved, jnp.int32(0))
     last = lax.while_loop(
         lambda s: (s.moved > tolerance) & (s.iterations < max_iterations), step, first
     )

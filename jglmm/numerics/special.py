@@ -2,7 +2,6 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 _SHIFT = 6  # Stirling's series below is good to 1e-11 from here on
 
@@ -14,7 +13,7 @@ def log1p_ratio(t: Array) -> Array:
     return jnp.where(small, series, jnp.log1p(t) / jnp.where(small, 1.0, t))
 
 
-def log_rising(count: Array, step: ArrayLike) -> Array:
+def log_rising(count: Array, step: Array) -> Array:
     """log of 1 (1 + step) (1 + 2 step) ... with `count` factors, for step >= 0.
 
     It equals lgamma(count + 1/step) - lgamma(1/step) + count log(step), which cancels badly for a
@@ -34,7 +33,7 @@ def log_rising(count: Array, step: ArrayLike) -> Array:
     )
 
 
-def _stirling(u: ArrayLike) -> Array:
+def _stirling(u: Array) -> Array:
     """lgamma(1/u) less its leading terms."""
     v = jnp.square(u)
     return u * (1 / 12 - v * (1 / 360 - v * (1 / 1260 - v * (1 / 1680 - v / 1188))))
