@@ -29,7 +29,9 @@ def main():
 
     def loss(network):
         fit = mixed.fit(training._replace(x=columns(network, training)), family)
-        eta = columns(network, other) @ fit.beta + fit.random_cov[0, 0] / 2  # the mean over subjects
+        eta = (
+            columns(network, other) @ fit.beta + fit.random_cov[0, 0] / 2
+        )  # the mean over subjects
         return -jnp.mean(family.log_likelihood(other.response, eta))
 
     optimiser = optax.adam(0.05)

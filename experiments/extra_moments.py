@@ -55,7 +55,9 @@ def main():
     replicates = parser.parse_args().replicates
     jax.config.update("jax_enable_x64", True)
     draws = [draw(seed) for seed in range(replicates)]
-    print("| Estimator | RMSE of the intercept | Wald coverage | EL coverage | Moment rejected | Failed |")
+    print(
+        "| Estimator | RMSE of the intercept | Wald coverage | EL coverage | Moment rejected | Failed |"
+    )
     print("|---|---|---|---|---|---|")
     for name, estimator in ROWS.items():
         fits = jax.tree.map(lambda *leaves: np.stack(leaves), *(estimator(*one) for one in draws))
@@ -63,7 +65,9 @@ def main():
         cells = [
             f"{np.sqrt(np.mean(error[:, 0] ** 2)):.4f}",
             f"{np.mean(abs(error) < 1.96 * fits.se[:, :3]):.1%}",
-            "" if ends is None else f"{np.mean((ends[..., 0] < BETA[:3]) & (BETA[:3] < ends[..., 1])):.1%}",
+            ""
+            if ends is None
+            else f"{np.mean((ends[..., 0] < BETA[:3]) & (BETA[:3] < ends[..., 1])):.1%}",
             "" if test is None else f"{np.mean(test > CUT):.1%}",
             str(np.sum(fits.status > 1)),
         ]

@@ -22,7 +22,13 @@ from jglmm import families, mixed, studies
 REAL = {  # family, group, fixed candidates, slope candidates, terms that should stay
     "epil": ("poisson", "subject", ["lbase", "trt", "lage", "V4", "visit"], ["visit"], ["lbase"]),
     "toenail": ("binomial", "patientID", ["treatment", "time"], ["time"], ["time"]),
-    "contraception": ("binomial", "district", ["age", "urban", "livch"], ["urban"], ["urban", "livch"]),
+    "contraception": (
+        "binomial",
+        "district",
+        ["age", "urban", "livch"],
+        ["urban"],
+        ["urban", "livch"],
+    ),
     "basal": ("binomial", "study", None, None, []),
 }
 
@@ -34,7 +40,9 @@ def with_noise(folder, name, draws, columns=50, slopes=5):
     fixed = fixed or [column for column in table if column not in ("y", group)]
     noise = [f"noise{j}" for j in range(columns)]
     formula = f"y ~ . + (1 + {' + '.join([*(random or fixed), *noise[:slopes]])} | {group})"
-    widths = {term: 1 if table[term].dtype.kind in "if" else table[term].nunique() - 1 for term in known}
+    widths = {
+        term: 1 if table[term].dtype.kind in "if" else table[term].nunique() - 1 for term in known
+    }
     results = []
     for seed in range(draws):
         added = np.random.default_rng(seed).standard_normal((len(table), columns))
@@ -42,7 +50,9 @@ def with_noise(folder, name, draws, columns=50, slopes=5):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             model = jglmm.select(formula, frame, family=family)
-        kept = [sum(c.startswith(term) for c in model.selected_fixed) == n for term, n in widths.items()]
+        kept = [
+            sum(c.startswith(term) for c in model.selected_fixed) == n for term, n in widths.items()
+        ]
         picked = set(noise) & {*model.selected_fixed, *model.selected_random}
         results.append((model.converged, bool(picked), all(kept)))
     return np.mean(results, 0)
@@ -68,12 +78,17 @@ def main():
         print("|---|---|---|---|---|")
         for name, columns in [*((name, 50) for name in REAL), ("epil", 200)]:
             shares = with_noise(arguments.folder, name, arguments.replicates, columns)
-            print(f"| {name} | {columns} | " + " | ".join(f"{s:.0%}" for s in shares) + " |", flush=True)
+            print(
+                f"| {name} | {columns} | " + " | ".join(f"{s:.0%}" for s in shares) + " |",
+                flush=True,
+            )
         return
     jax.config.update("jax_enable_x64", True)
     print("| Design | Selects anything |\n|---|---|")
     shares = []
-    for name, design in studies.load(Path(__file__).parents[1] / "configs/scenarios.toml").designs.items():
+    for name, design in studies.load(
+        Path(__file__).parents[1] / "configs/scenarios.toml"
+    ).designs.items():
         shares.append(under_the_null(design, arguments.replicates))
         print(f"| {name} | {shares[-1]:.0%} |", flush=True)
     print(f"| mean | {np.mean(shares):.1%} |")

@@ -16,7 +16,7 @@ from jax import Array
 from jax.scipy.special import ndtri
 
 from jglmm.mixed.candidates import Candidates
-from jglmm.mixed.fixed_step import term_widths, term_totals
+from jglmm.mixed.fixed_step import term_widths
 from jglmm.numerics.small import take
 
 FALSE_PICK = 0.03

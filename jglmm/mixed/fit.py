@@ -12,7 +12,7 @@ from jglmm.mixed.data import Data, Terms
 from jglmm.mixed.equations import PQL
 from jglmm.mixed.imputation import allow_for
 from jglmm.mixed.loop import Estimate
-from jglmm.mixed.moments import conditions_on, Moments
+from jglmm.mixed.moments import Moments, conditions_on
 from jglmm.mixed.nonresponse import Missing
 from jglmm.mixed.refit import Fit, refit
 from jglmm.mixed.working import projection, pseudo_response

@@ -15,7 +15,7 @@ from jax import Array
 from jglmm.families import Family
 from jglmm.mixed.candidates import Candidates
 from jglmm.mixed.criterion import Prices
-from jglmm.mixed.fixed_step import term_widths, term_totals
+from jglmm.mixed.fixed_step import term_totals, term_widths
 from jglmm.mixed.loop import Estimate, matching, members
 from jglmm.mixed.screening import Entry, entry_gains, screen, worth_of_effects
 from jglmm.mixed.tuning import entry_prices

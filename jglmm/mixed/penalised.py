@@ -19,7 +19,7 @@ from jglmm.mixed.fixed_step import column_scales, fixed_step, term_levels, term_
 from jglmm.mixed.imputation import allow_for
 from jglmm.mixed.loop import FixedChoice, Pass, RandomChoice
 from jglmm.mixed.maximise import Model, unpack
-from jglmm.mixed.moments import conditions_on, Moments, loop_weights
+from jglmm.mixed.moments import Moments, conditions_on, loop_weights
 from jglmm.mixed.nonresponse import Missing
 from jglmm.mixed.random_step import effect_scales, effect_sizes, random_step
 from jglmm.mixed.refit import solved_by_loop

@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jglmm.mixed.data import Data
-from jglmm.mixed.fixed_step import term_widths, term_levels, term_totals
+from jglmm.mixed.fixed_step import term_levels, term_totals, term_widths
 from jglmm.mixed.working import Projection, Working
 from jglmm.numerics.proximal import Solution, minimise
 from jglmm.numerics.small import take

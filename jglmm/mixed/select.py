@@ -17,7 +17,7 @@ from jglmm.mixed.data import Capacity, Data, Terms
 from jglmm.mixed.fit import nodes_for
 from jglmm.mixed.imputation import allow_for
 from jglmm.mixed.loop import Estimate
-from jglmm.mixed.moments import conditions_on, Moments, loop_weights
+from jglmm.mixed.moments import Moments, conditions_on, loop_weights
 from jglmm.mixed.nonresponse import Missing
 from jglmm.mixed.refit import Fit, refit
 from jglmm.mixed.tuning import Path

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jglmm.mixed.candidates import Candidates
 from jglmm.mixed.criterion import Prices
-from jglmm.mixed.fixed_step import term_widths, solve_on_gram, term_totals
+from jglmm.mixed.fixed_step import solve_on_gram, term_totals, term_widths
 from jglmm.mixed.loop import FixedChoice, Pass, RandomChoice, matching, members
 from jglmm.mixed.random_step import effect_sizes, random_step
 from jglmm.mixed.screening import entry_gains, screen, worth_of_effects
