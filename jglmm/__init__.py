@@ -12,6 +12,7 @@ _MODULES = ("el", "families", "inference", "missing", "mixed", "penalties", "stu
 _NAMES = {
     "select": "tables.fitting",
     "fit": "tables.fitting",
+    "Nonignorable": "tables.nonignorable",
     "Model": "tables.model",
     "load": "tables.storage",
     "example": "examples",

@@ -10,7 +10,7 @@ from jglmm.cli import add_table_arguments, print_json
 from jglmm.tables.errors import InputError
 
 _FAMILIES = "binomial, poisson, negative_binomial, gamma, inverse_gaussian or gaussian"
-_SHARED = ("link", "weights", "subject_weights", "method", "nodes")
+_SHARED = ("link", "weights", "subject_weights", "method", "nodes", "known_mean")
 _SELECTING = ("keep", "keep_random", "penalty", "random_step")
 _SWITCHES = {
     "hierarchy": "a random slope brings its fixed effect along",
@@ -62,6 +62,17 @@ def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--subject-weights", metavar="COLUMN", help="likewise each subject")
     parser.add_argument("--method", choices=("laplace", "agq", "pql"))
     parser.add_argument("--nodes", type=int, help="of the quadrature, in each dimension")
+    parser.add_argument(
+        "--missing",
+        metavar="FORMULA",
+        help='responses are missing not at random, by a model such as "~ age"',
+    )
+    parser.add_argument("--follow-up", metavar="COLUMN", help="true where a response came later")
+    parser.add_argument("--tilt", type=float, help="the effect of y on the logit of responding")
+    parser.add_argument(
+        "--sensitivity", type=float, nargs="*", metavar="TILT", help="repeat at other tilts"
+    )
+    parser.add_argument("--known-mean", type=float, help="the population's mean response")
     parser.add_argument("--robust", action="store_true", help="show cluster-robust errors")
     parser.add_argument("--save", metavar="MODEL.json", help="write the model for jglmm predict")
 
@@ -74,6 +85,10 @@ def _model(function: Any, args: argparse.Namespace, *options: str) -> Any:
     if args.save and os.path.exists(args.save) and os.path.samefile(args.save, args.file):
         raise InputError(f"--save would overwrite the data in {args.file!r}; choose another name")
     given = {name: getattr(args, name) for name in (*_SHARED, *options)}
+    if any(value is not None for value in (args.missing, args.follow_up, args.tilt)):
+        from jglmm.tables.nonignorable import Nonignorable
+
+        given["missing"] = Nonignorable(args.missing or "~ 1", args.follow_up, args.tilt)
     model = function(args.formula, args.file, args.family, **given)
     if args.save:
         model.save(args.save)
@@ -99,8 +114,11 @@ def _fit(args: argparse.Namespace) -> int:
 
 
 def _report(model: Any, args: argparse.Namespace, extras: dict[str, Any]) -> int:
+    from jglmm.tables.sensitivity import sensitivity
     from jglmm.tables.summary import text_table
 
+    if args.sensitivity is not None:
+        extras["sensitivity"] = sensitivity(model, args.sensitivity or None)
     if args.json:
         print_json(model.to_dict() | extras)
     else:

@@ -50,6 +50,8 @@ def sample_splitting(
     nodes: int = 1,
     most_effects: int | None = None,
     batch: int | None = None,
+    missing: mixed.Missing | None = None,
+    moments: mixed.Moments | None = None,
 ) -> Splitting:
     """Test each of the stacked `selections` on the subjects outside its subset, `batch` at a time.
 
@@ -60,6 +62,7 @@ def sample_splitting(
     Args:
         nodes: of the quadrature in each dimension; 1 is Laplace's method.
         most_effects: the dimension of the quadrature. A split with more has the status CAPACITY.
+        missing, moments: as in the selections. The moments must not depend on beta or on x.
     """
     size, method = data.x.shape[1], "agq" if nodes > 1 else "laplace"
 
@@ -68,7 +71,15 @@ def sample_splitting(
         chosen = chosen._replace(random_index=chosen.random_index[:most_effects])
         others = selected_columns(only(data, ~members), chosen)
         block = None if terms.block is None else take(terms.block, chosen.random_index)
-        fit = mixed.fit(others, family, Terms(block=block), method=method, nodes=nodes)
+        fit = mixed.fit(
+            others,
+            family,
+            Terms(block=block),
+            method=method,
+            nodes=nodes,
+            missing=missing,
+            moments=moments,
+        )
         status = first_failure(
             (~succeeded(chosen.status), chosen.status),
             (chosen.random.sum() > len(chosen.random_index), Status.CAPACITY),

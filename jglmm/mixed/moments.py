@@ -39,13 +39,15 @@ class Moments:
     known: Any = None
 
 
-def _mean_rows(beta: Array, data: Data, known: Array) -> Array:
-    return data.by_subject(data.weight * (data.y - data.response.size * known))[:, None]
+@dataclass(frozen=True)
+class _MeanRows:
+    def __call__(self, beta: Array, data: Data, known: Array) -> Array:
+        return data.by_subject(data.weight * (data.y - data.response.size * known))[:, None]
 
 
 def known_mean(value: ArrayLike) -> Moments:
     """The mean of the response over the population's rows (for trials, the share of successes)."""
-    return Moments(_mean_rows, value)
+    return Moments(_MeanRows(), value)
 
 
 class Tilting(NamedTuple):

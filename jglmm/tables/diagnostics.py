@@ -25,6 +25,13 @@ def failure(status: Status, family: Family) -> str:
     """Why there is no estimate."""
     if status == Status.COLLINEAR:
         return "the columns are too close to linearly dependent; centre them, or leave some out"
+    if status == Status.NOT_IDENTIFIED:
+        return "the follow-up is too small or too uniform to determine the tilt; give a tilt"
+    if status == Status.INFEASIBLE:
+        return (
+            "no weighting of the data meets the known mean, or makes the respondents resemble the "
+            "nonrespondents; check known_mean, or simplify the response model"
+        )
     remedy = 'link="log"' if family.link.has_units and family.name != "gaussian" else "fewer terms"
     return (
         f"the {family.name} likelihood could not be maximised: it stopped being finite; "
@@ -55,6 +62,11 @@ def urgent(model: "Model", origin: Origin) -> dict[str, str]:
             f"The fit did not converge ({model.status.replace('_', ' ')}), so do not rely on it. "
             "Try fewer random effects, independent ones (||), or another family."
         )
+    if model.moment_p_value is not None and model.moment_p_value < 0.01:
+        notes["moment"] = (
+            f"The data reject the known mean (p = {model.moment_p_value:.1g}), and the estimates "
+            "rely on it. Check it, or fit without it."
+        )
     if origin.selection is None:
         sides = (problem.recipe.fixed, origin.fixed), (problem.recipe.random, origin.random)
         if dropped := [
@@ -73,6 +85,11 @@ def every(model: "Model", origin: Origin) -> dict[str, str]:
     notes, problem = urgent(model, origin), origin.problem
     if problem.success is not None:
         notes["response"] = f"The model is for the probability of {problem.success!r}."
+    if problem.nonresponse is not None:
+        notes["nonresponse"] = (
+            f"{np.sum(~problem.known):,} of {len(problem.rows):,} responses are missing. The "
+            "estimates rely on the response model and its tilt; sensitivity() shows how much."
+        )
     if model.singular:
         notes["singular"] = (
             "The random effects' covariance is singular: a variance is zero, or some effects are "
@@ -126,6 +143,8 @@ def _of_assumptions(model: "Model", origin: Origin) -> dict[str, str]:
     notes, names = {}, origin.problem.recipe.fixed.names
     if origin.options.get("polish") and origin.options["overdispersion"]:
         differ = [names[j] for j in np.flatnonzero(origin.selection.between)]
+    elif origin.problem.nonresponse is not None:  # the score tests need every response
+        differ = []
     else:
         checks = run(inference.check, origin.arrays(model.arrays), family=model.law)
         critical = NormalDist().inv_cdf(1 - 0.005 / max(np.count_nonzero(checks.between_z), 1))

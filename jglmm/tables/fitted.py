@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from jglmm import mixed
 from jglmm.mixed import Fit
 from jglmm.numerics.buckets import bucket
+from jglmm.numerics.status import Status
+from jglmm.tables import limits
 from jglmm.tables.problem import Problem, pad
+from jglmm.tables.programs import run
 
 
 @dataclass(frozen=True)
@@ -20,12 +24,21 @@ class Origin:
     inputs: dict[str, Any]  # the arrays that `mixed.select` or `mixed.fit` was given
     options: dict[str, Any]  # and its static arguments
     selection: Any  # the `mixed.Selection`, or None after `fit`
+    nodes: int | None  # of the quadrature
 
     def arrays(self, fit: Fit) -> dict[str, Any]:
-        """The fitted data on the model's columns, and the fit, padded alike."""
+        """The data on the model's columns, and the fit, padded alike. Missing rows weigh 0."""
         p, q = padded_widths(fit)
         data = self.problem.on(self.fixed, self.random, p, q)
+        data = data._replace(weight=data.weight * pad(self.problem.known, len(data.y)))
         return {"data": data, "fit": resized(fit, len(data.subject_weight), p, q)}
+
+
+def run_select(inputs: dict[str, Any], options: dict[str, Any]) -> Any:
+    """Run `mixed.select`, enlarging the capacity in `options` until the model fits."""
+    while (chosen := run(mixed.select, inputs, **options)).status == Status.CAPACITY:
+        options["capacity"] = limits.enlarged(options["capacity"], *chosen.needed, grow=True)
+    return chosen
 
 
 def padded_widths(fit: Fit) -> tuple[int, int]:

@@ -12,13 +12,13 @@ from jglmm.numerics.status import Status
 from jglmm.penalties import Penalty
 from jglmm.tables import diagnostics, limits
 from jglmm.tables.errors import FitError, InputError, check_choice, warn
-from jglmm.tables.fitted import Origin, resized, trimmed
+from jglmm.tables.fitted import Origin, resized, run_select, trimmed
 from jglmm.tables.model import Model
+from jglmm.tables.nonignorable import Nonignorable
 from jglmm.tables.problem import Problem, forced, pad, pose
 from jglmm.tables.programs import run
 
 METHODS = ("laplace", "agq", "pql")
-_FULL = Status.CAPACITY
 
 
 def select(
@@ -38,13 +38,15 @@ def select(
     polish: bool = True,
     method: str | None = None,
     nodes: int | None = None,
+    missing: Nonignorable | None = None,
+    known_mean: float | None = None,
 ) -> Model:
     """Select among the formula's fixed and random terms, then refit the selected model.
 
     Args:
         formula: as in lme4, such as "y ~ . + (1 + x1 + x2 | id)". `.` is every other column.
         table: a pandas or polars frame, or the path of a CSV or Parquet file.
-        family, link, weights, subject_weights: as in `fit`.
+        family, link, weights, subject_weights, missing, known_mean: as in `fit`.
         keep, keep_random: terms that are always in the model.
         penalty: "scad", "lasso", "mcp" or "adaptive_lasso".
         random_step: "likelihood", or "group" for the penalised step.
@@ -55,7 +57,7 @@ def select(
     """
     family = _family(family, link)
     method = _method(method, nodes)
-    problem = pose(formula, table, family, weights, subject_weights, selecting=True)
+    problem = pose(formula, table, family, weights, subject_weights, missing, selecting=True)
     data, recipe = problem.data, problem.recipe
     terms = problem.terms._replace(
         fixed_forced=forced(recipe.fixed, keep, data.x.shape[1], "keep"),
@@ -70,10 +72,12 @@ def select(
         "polish": bool(polish),
         "method": "pql" if method == "pql" else "laplace",
     }
-    inputs = {"data": data, "terms": terms}
-    capacity = limits.enlarged(Capacity(), terms.fixed_forced.sum(), terms.random_forced.sum())
-    while (chosen := run(mixed.select, inputs, **options, capacity=capacity)).status == _FULL:
-        capacity = limits.enlarged(capacity, *chosen.needed, grow=True)
+    extras = _extras(problem, known_mean)
+    inputs = {"data": data, "terms": terms, **extras}
+    options["capacity"] = limits.enlarged(
+        Capacity(), terms.fixed_forced.sum(), terms.random_forced.sum()
+    )
+    chosen = run_select(inputs, options)
 
     fixed, random = (index[index >= 0] for index in (chosen.fixed_index, chosen.random_index))
     fitted = trimmed(chosen.fit, chosen.fixed_index >= 0, chosen.random_index >= 0)
@@ -81,7 +85,6 @@ def select(
         family = families.overdispersed(family, data.trials is not None)
     elif family.dispersion is None:
         fitted = fitted._replace(dispersion=np.ones(()))
-    origin = Origin(problem, fixed, random, inputs, options | {"capacity": capacity}, chosen)
     if method is None:
         exact = family.name == "gaussian" or fitted.status > Status.CYCLE
         size = len(problem.rows), len(problem.subjects)
@@ -89,12 +92,14 @@ def select(
             1 if exact else mixed.quadrature_nodes(len(random), problem.is_binary(family), *size)
         )
         method = "agq" if nodes > 1 else "laplace"
+    origin = Origin(problem, fixed, random, inputs, options, chosen, nodes)
     if method == "agq" and len(random):
         p = len(chosen.fixed_index)
         arrays = {
             "data": problem.on(fixed, random, p, len(random)),
             "terms": Terms(block=terms.block[random]),
             "start": resized(fitted, len(data.subject_weight), p, len(random)),
+            **extras,
         }
         by_nodes = run(mixed.fit, arrays, family=family, method="agq", nodes=nodes)
         fitted = trimmed(by_nodes, np.arange(len(fixed)), np.arange(len(random)))
@@ -112,6 +117,8 @@ def fit(
     method: str | None = None,
     nodes: int | None = None,
     dispersion: float | str | None = None,
+    missing: Nonignorable | None = None,
+    known_mean: float | None = None,
 ) -> Model:
     """Fit the formula's model by maximum likelihood.
 
@@ -126,18 +133,21 @@ def fit(
         nodes: of the quadrature, in each dimension.
         dispersion: a number holds it fixed. With PQL, "estimate" frees the scale of a binomial or
             Poisson model.
+        missing: keeps the rows whose response is missing, and allows for why it is.
+        known_mean: the population's mean response, as an extra moment condition.
     """
     family, method = _family(family, link), _method(method, nodes) or "laplace"
     held = _held_dispersion(dispersion, family, method)
     if dispersion is not None and method == "pql":
         family = families.quasi(family)
-    problem = pose(formula, table, family, weights, subject_weights, selecting=False)
+    problem = pose(formula, table, family, weights, subject_weights, missing, selecting=False)
     p, q = len(problem.recipe.fixed.names), len(problem.recipe.random.names)
     limits.check_model(p, q, "use jglmm.select, or name fewer terms")
 
     options = {"family": family, "method": method, "nodes": nodes}
     fixed, random = np.arange(p), np.arange(q)
     arrays = {"data": problem.data, "terms": Terms(block=problem.terms.block), "dispersion": held}
+    arrays |= _extras(problem, known_mean)
     fitted = run(mixed.fit, arrays, **options)
     if fitted.status == Status.COLLINEAR or not (fitted.se[:p].all() and problem.z.any(0).all()):
         fixed, random = diagnostics.independent_columns(problem)
@@ -145,13 +155,22 @@ def fit(
         arrays["terms"] = Terms(block=pad(problem.terms.block[random], q))
         fitted = run(mixed.fit, arrays, **options)
     fitted = trimmed(fitted, np.arange(len(fixed)), np.arange(len(random)))
-    origin = Origin(problem, fixed, random, arrays, options, None)
+    origin = Origin(problem, fixed, random, arrays, options, None, nodes)
     return _model(origin, family, method, fitted, family.dispersion is not None and held is None)
+
+
+def _extras(problem: Problem, known_mean: float | None) -> dict[str, Any]:
+    """The arguments for missing responses and an extra moment."""
+    if known_mean is not None and (isinstance(known_mean, str) or not np.isfinite(known_mean)):
+        raise InputError(f"known_mean must be a finite number, not {known_mean!r}")
+    moments = None if known_mean is None else mixed.known_mean(np.float64(known_mean))
+    return {"missing": problem.nonresponse, "moments": moments}
 
 
 def _model(origin: Origin, family: Family, method: str, fitted: Fit, free_scale: bool) -> Model:
     problem: Problem = origin.problem
-    if fitted.status in (Status.NON_FINITE, Status.COLLINEAR) or not np.isfinite(fitted.beta).all():
+    no_estimate = (Status.NON_FINITE, Status.COLLINEAR, Status.INFEASIBLE, Status.NOT_IDENTIFIED)
+    if fitted.status in no_estimate or not np.isfinite(fitted.beta).all():
         raise FitError(diagnostics.failure(Status(int(fitted.status)), family))
     n, block = len(problem.subjects), problem.terms.block[origin.random]
     covariances = (int((block[:, None] == block).sum()) + len(block)) // 2

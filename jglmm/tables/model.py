@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import NormalDist
@@ -9,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jglmm import inference
+from jglmm import inference, mixed
 from jglmm.families import Family
 from jglmm.numerics.status import Status
-from jglmm.tables import diagnostics, limits, predicting, resampling, summary
+from jglmm.tables import diagnostics, limits, predicting, resampling, sensitivity, summary
 from jglmm.tables.errors import InputError, check_choice, check_count, check_level
-from jglmm.tables.fitted import Origin
-from jglmm.tables.problem import Recipe
+from jglmm.tables.fitted import Origin, padded_widths
+from jglmm.tables.problem import Recipe, pad
 from jglmm.tables.programs import run, seed_key
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ _REPORTED = (
     "formula", "family", "link", "method", "was_selected", "selected_fixed", "selected_random",
     "coef", "se", "robust_se", "random_cov", "dispersion", "loglik", "aic", "bic", "converged",
     "status", "singular", "n_rows", "n_dropped", "n_subjects", "n_parameters", "diagnostics",
+    "tilt", "tilt_se", "moment_p_value",
 )  # fmt: skip
 
 
@@ -98,6 +100,21 @@ class Model:
         return math.log(self.n_rows) * self.n_parameters - 2 * self.loglik
 
     @property
+    def tilt(self) -> float | None:
+        """With missing responses, the effect of y on the logit of responding."""
+        return None if self.arrays.tilt is None else float(self.arrays.tilt)
+
+    @property
+    def tilt_se(self) -> float | None:
+        return None if self.arrays.tilt_se is None else float(self.arrays.tilt_se)
+
+    @property
+    def moment_p_value(self) -> float | None:
+        """Of the empirical likelihood test of `known_mean`."""
+        statistic = self.arrays.moment_statistic
+        return None if statistic is None else math.erfc(math.sqrt(statistic / 2))
+
+    @property
     def status(self) -> str:
         return Status(int(self.arrays.status)).name.lower()
 
@@ -125,6 +142,23 @@ class Model:
         z = NormalDist().inv_cdf((1 + check_level(level)) / 2)
         se = self.robust_se if robust else self.se
         return {name: (b - z * se[name], b + z * se[name]) for name, b in self.coef.items()}
+
+    def el_confint(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
+        """Empirical likelihood intervals, with subjects as the units. They ignore a selection."""
+        origin = self.fitted_to("el_confint")
+        p, q = padded_widths(self.arrays)[0], max(len(origin.random), 1)
+        data = origin.problem.on(origin.fixed, origin.random, p, q)
+        terms = mixed.Terms(block=pad(origin.problem.terms.block[origin.random], q))
+        given = {name: origin.inputs.get(name) for name in ("missing", "moments", "dispersion")}
+        given |= {"data": data, "terms": terms, "el_level": check_level(level)}
+        ends = run(
+            mixed.fit, given, family=self.law, method=self.method, nodes=origin.nodes
+        ).el_interval
+        return dict(zip(self.selected_fixed, map(tuple, ends.tolist()), strict=False))
+
+    def sensitivity(self, tilts: Sequence[float] | None = None) -> "pd.DataFrame":
+        """Repeat the selection or the fit with the tilt held at each of `tilts`."""
+        return resampling.frame(sensitivity.sensitivity(self, tilts))
 
     def summary(self, robust: bool = False) -> str:
         return summary.as_text(self, robust)
@@ -177,7 +211,8 @@ class Model:
             values = self._run(inference.quantile_residuals, "residuals", key=seed_key(seed))
         else:
             values = self._run(inference.residuals, "residuals", {"pearson": kind == "pearson"})
-        return self.fitted_to("residuals").problem.in_table(values)
+        problem = self.fitted_to("residuals").problem
+        return problem.in_table(np.where(problem.known, values[: len(problem.rows)], np.nan))
 
     def simulate(self, draws: int = 1, seed: int = 0, new_effects: bool = True) -> np.ndarray:
         """Responses from the fit, (draws, rows of the table), for new subjects or the same."""

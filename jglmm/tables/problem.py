@@ -1,21 +1,22 @@
 """From a formula and a table to the array layer's padded `Data` and `Terms`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jglmm.families import Family
-from jglmm.mixed import Data, Terms
+from jglmm.mixed import Data, Missing, Terms
 from jglmm.numerics.buckets import bucket
-from jglmm.tables import design, frames
+from jglmm.tables import design, frames, nonignorable
 from jglmm.tables.design import Design
 from jglmm.tables.errors import InputError, listed, suggestion
 from jglmm.tables.expressions import State, Variable, name_of, numbers
-from jglmm.tables.formula import Formula, parse
+from jglmm.tables.formula import Formula, parse, reads
 from jglmm.tables.frames import Frame
+from jglmm.tables.nonignorable import Nonignorable
 from jglmm.tables.programs import padded_size
 from jglmm.tables.text import Factor, factor_of
 
@@ -50,6 +51,13 @@ class Problem:
     table_rows: int
     missing: dict[str, int]  # the missing values of each column
     success: str | None  # the level of a text response that counts as 1
+    nonresponse: Missing | None  # if missing responses are kept, and allowed for
+
+    @property
+    def known(self) -> np.ndarray:
+        """Which of the rows used have their response."""
+        size = len(self.rows)
+        return np.ones(size, bool) if self.nonresponse is None else self.nonresponse.seen[:size]
 
     @cached_property
     def x(self) -> np.ndarray:
@@ -81,6 +89,7 @@ def pose(
     family: Family,
     weights: str | None,
     subject_weights: str | None,
+    option: Nonignorable | None,
     selecting: bool,
 ) -> Problem:
     """Read and check what the formula names. Only a selection pads its random columns."""
@@ -88,12 +97,22 @@ def pose(
     reserved = [name for name in (weights, subject_weights) if name is not None]
     if not all(isinstance(name, str) for name in reserved):
         raise InputError("give weights as the name of a column of the table")
-    formula = parse(text, source.names, reserved)
+    if not isinstance(option, Nonignorable | None):
+        raise InputError('missing must be like jglmm.Nonignorable("~ x", follow_up="called_back")')
+    flag = [option.follow_up] if option and option.follow_up else []
+    formula = parse(text, source.names, reserved + flag)
     if not formula.response or not formula.bars:
         raise InputError("the formula needs a response and a random term, as in y ~ x + (1 | id)")
     names, labels = formula.columns
-    whole = frames.read(source, names + reserved, labels)
-    frame, missing = whole.complete()
+    response_terms = option.terms(source.names) if option else []
+    more = reads(variable for term in response_terms for variable in term)
+    whole = frames.read(source, names + more[0] + reserved + flag, labels + more[1])
+    if option:
+        outcome = {name for part in reads(formula.response[:1]) for name in part}
+        if clash := (outcome | set(flag)) & {*more[0], *more[1]}:
+            raise InputError(f"column {listed(sorted(clash))} cannot be in the response model")
+        nonignorable.require_complete(whole, [n for n in whole.gaps if n not in (*outcome, *flag)])
+    frame, missing = whole.complete([] if option else None)
     if len(frame) == 0:
         worst = max(missing, key=missing.__getitem__)
         raise InputError(
@@ -112,7 +131,7 @@ def pose(
     if not p or not q:
         raise InputError("the formula needs at least one fixed and one random column")
     group = subjects_of(frame, formula.group)
-    y, trials, weight = _response(formula, frame, family, _weights(frame, weights))
+    y, trials, weight, known = _response(formula, frame, family, _weights(frame, weights))
     _check_subjects(formula, group, family, trials)
 
     n_rows = padded_size("rows", len(frame), 256)
@@ -130,12 +149,34 @@ def pose(
         offset=pad_rows(recipe.offset(frame), n_rows),
         trials=None if trials is None else pad_rows(trials, n_rows),
     )
-    terms = _terms(formula, recipe, *width)
+    terms, nonresponse = _terms(formula, recipe, *width), None
+    if option:
+        size, name = y if trials is None else trials, name_of(formula.response[0])
+        nonresponse = nonignorable.as_arrays(
+            option, response_terms, frame, family, name, size, known
+        )
+        nonresponse = replace(
+            nonresponse,
+            seen=pad_rows(nonresponse.seen, n_rows),
+            covariates=pad_rows(nonresponse.covariates, n_rows),
+            follow_up=None
+            if nonresponse.follow_up is None
+            else pad_rows(nonresponse.follow_up, n_rows),
+        )
     column = frame.columns.get(name_of(formula.response[0]))
     declared = isinstance(column, Factor) and column.ordered_by_user
-    success = column.levels[column.codes[y.argmax()]] if declared else None  # type: ignore[union-attr]
+    success = column.levels[column.codes[(y * known).argmax()]] if declared else None  # type: ignore[union-attr]
     return Problem(
-        formula, recipe, data, terms, group.levels, frame.rows, len(whole), missing, success
+        formula,
+        recipe,
+        data,
+        terms,
+        group.levels,
+        frame.rows,
+        len(whole),
+        missing,
+        success,
+        nonresponse,
     )
 
 
@@ -234,10 +275,20 @@ def _counts_successes(family: Family) -> bool:
 
 def _response(
     formula: Formula, frame: Frame, family: Family, weight: np.ndarray
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-    """The response, the binomial trials if any, and the rows' weights."""
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
+    """The response, the binomial trials if any, the rows' weights, and where y is known.
+
+    A missing response gets a stand-in that every check accepts: zero successes, or a known value.
+    """
     name = name_of(formula.response[0])
-    y, *failures = (numbers(variable, frame, {}) for variable in formula.response)
+    y = numbers(formula.response[0], frame, {})
+    known = ~np.isnan(y)
+    if not known.any():
+        raise InputError(f"the response {name!r} is missing in every row")
+    if not known.all():
+        y = np.where(known, y, 0.0 if _counts_successes(family) else y[known][0])
+        frame = replace(frame, columns=frame.columns | {name: y})
+    failures = [numbers(variable, frame, {}) for variable in formula.response[1:]]
     trials = None
     if failures:
         if not _counts_successes(family):
@@ -255,14 +306,14 @@ def _response(
     frame.require(np.asarray(family.in_range(y, trials)), y, rule)
     if trials is not None:  # a row of no trials says nothing
         weight, trials = weight * (trials > 0), np.maximum(trials, 1.0)
-    share = (y if trials is None else y / trials)[weight > 0]
+    share = (y if trials is None else y / trials)[known & (weight > 0)]
     if len(share) == 0 or (share.min() == share.max() and (trials is None or share[0] % 1 == 0)):
         raise InputError(
             f"the response {name!r} is the same in every row, so nothing can be fitted"
         )
     if trials is not None and trials.max() == 1:
         trials = None
-    return y, trials, weight
+    return y, trials, weight, known
 
 
 def _check_subjects(

@@ -39,7 +39,7 @@ def sample_splitting(model: "Model", repeats: int, level: float, seed: int) -> C
     level = check_level(level)
     origin, subsets, selections = _on_halves(model, "sample_splitting", repeats, seed)
     arrays = {"subsets": subsets, "selections": selections, "level": level}
-    arrays |= {"data": origin.inputs["data"], "terms": origin.inputs["terms"]}
+    arrays |= origin.inputs
     static = _quadrature(model, origin, selections.random.sum(1))
     result = run(inference.sample_splitting, arrays, family=_widest_family(origin), **static)
     _report_failures(result.status, "splits", "they count against every effect")
@@ -73,6 +73,8 @@ def stability(model: "Model", repeats: int, seed: int) -> Columns:
 
 def cross_validate(model: "Model", folds: int, seed: int) -> Columns:
     origin = model.fitted_to("cross_validate")
+    if origin.problem.nonresponse is not None:
+        raise InputError("cross_validate cannot score responses that are missing not at random")
     check_count("folds", folds, 2, model.n_subjects)
     subsets, trained = _repeat(origin, inference.folds, folds, seed)
     _report_failures(trained.status, "folds", "see the column 'converged'")

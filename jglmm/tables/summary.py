@@ -48,6 +48,11 @@ def _parts(model: "Model", robust: bool) -> tuple[list[str], dict[str, Columns],
         lines.append(f"Log-likelihood {model.loglik:.2f}, AIC {model.aic:.1f}, BIC {model.bic:.1f}")
     if model.law.dispersion is not None:
         lines.append(f"Dispersion {model.dispersion:.4g}")
+    if model.tilt is not None:
+        source = f"se {model.tilt_se:.2g}" if model.tilt_se else "given"
+        lines.append(f"Missing not at random: tilt {model.tilt:.4g} ({source})")
+    if model.moment_p_value is not None:
+        lines.append(f"Test of the known mean: p = {model.moment_p_value:.3g}")
 
     fixed = coefficients(model, 0.95, robust)
     headings = {"se": "robust se" if robust else "se", "lower": "2.5%", "upper": "97.5%"}
@@ -72,6 +77,8 @@ def _cells(columns: Columns) -> list[list[str]]:
             return "yes" if value else "no"
         if not isinstance(value, float):
             return str(value)
+        if math.isnan(value):
+            return ""
         if heading == "p_value":
             return "<0.0001" if value < 1e-4 else f"{value:.4f}"
         if heading in ("z", "frequency", "tested"):

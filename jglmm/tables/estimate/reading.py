@@ -12,9 +12,10 @@ from jglmm.tables.errors import InputError
 from jglmm.tables.expressions import Variable, name_of, numbers
 from jglmm.tables.formula import INTERCEPT, Formula, Term, parse, reads, variable_of
 from jglmm.tables.frames import Frame
+from jglmm.tables.nonignorable import follow_up_flags, require_complete, right_side
 from jglmm.tables.problem import _weights, pad, pad_rows, padded_matrix
 from jglmm.tables.programs import padded_size
-from jglmm.tables.text import first_row, quoted
+from jglmm.tables.text import first_row
 
 MAX_COLUMNS = 256
 
@@ -66,19 +67,13 @@ def read_table(
         if name in covariates:
             raise InputError(f"column {name!r} cannot be a covariate as well")
     frame = frames.read(source, response_names + names + reserved, response_labels + labels)
-    for name in [*covariates, weights] if weights else covariates:
-        if name in frame.gaps:
-            raise InputError(
-                f"column {name!r} has {frame.gaps[name].sum():,} missing, the first in row "
-                f"{first_row(frame.gaps[name])}; only the response may be missing, so fill it in "
-                "or leave it out"
-            )
+    require_complete(frame, [*covariates, weights] if weights else list(covariates))
 
     responses = [name_of(variable) for variable in outcomes]
     y = np.column_stack([numbers(variable, frame, {}) for variable in outcomes])
     weight = _weights(frame, weights)
     seen = _seen(y, responses)
-    flags = None if follow_up is None else _flags(frame, follow_up, seen, responses[0])
+    flags = None if follow_up is None else follow_up_flags(frame, follow_up, seen, responses[0])
     responded = seen if flags is None else seen & ~flags
     _check_respondents(y[responded & (weight > 0)], responses)
 
@@ -109,9 +104,7 @@ def read_table(
 def _terms(option: str | Sequence[str], columns: Sequence[str]) -> list[Term]:
     """The terms of columns' names or of a formula's right side, alone or in a list."""
     parts = [option] if isinstance(option, str) else list(option)
-    texts = [quoted(part) if part in columns else part.strip().lstrip("~") for part in parts]
-    sides = (parse(f"~ {text}", columns).fixed for text in texts)
-    return list(dict.fromkeys(term for side in sides for term in side if term != INTERCEPT))
+    return list(dict.fromkeys(term for part in parts for term in right_side(part, columns)))
 
 
 def _responses(formula: Formula) -> Sequence[Variable]:
@@ -139,20 +132,6 @@ def _seen(y: np.ndarray, names: list[str]) -> np.ndarray:
             f"{names[np.argmax(row)]!r}; the responses must be missing together"
         )
     return ~gaps[:, 0]
-
-
-def _flags(frame: Frame, name: str, seen: np.ndarray, response: str) -> np.ndarray:
-    """A blank flag means no, since only nonrespondents are asked."""
-    values = np.nan_to_num(frame.numbers(name))
-    rule = f"the follow-up column {name!r} must hold true and false, or 1 and 0"
-    frame.require((values == 0) | (values == 1), values, rule)
-    if (empty := (values == 1) & ~seen).any():
-        raise InputError(
-            f"{name!r} marks row {first_row(empty)} as followed up, but it has no {response!r} "
-            f"({empty.sum():,} such in all); the follow-up must be answered in full, so enter the "
-            "response or clear the flag"
-        )
-    return values == 1
 
 
 def _check_respondents(y: np.ndarray, names: list[str]) -> None:
