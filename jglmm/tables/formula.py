@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jglmm.tables import limits
 from jglmm.tables.errors import InputError, listed
 from jglmm.tables.expressions import Variable, columns_of
-from jglmm.tables.frames import check_names
+from jglmm.tables.frames import check_names, other_case
 from jglmm.tables.syntax import Node, parse_tree
 
 Term = tuple[Variable, ...]  # the product of its variables
@@ -68,6 +68,9 @@ def _parse(text: str, columns: tuple[str, ...], reserved: tuple[str, ...]) -> Fo
     if tree.kind != "~" or tree.args[0].kind == "~":
         raise InputError(f"the formula needs one ~, as in y ~ x + (1 | id), not {text[:60]!r}")
     left, right = tree.args
+    respelt = other_case(columns, [*(name for name, _ in columns_of(tree)), *reserved])
+    as_written = {spelling: name for name, spelling in respelt.items()}
+    columns = tuple(as_written.get(name, name) for name in columns)
     if right.kind in ("|", "||") and not tree.text.endswith(")"):
         raise InputError("a random term needs brackets, as in y ~ x + (1 | id)")
     is_pair = (left.kind, left.value, len(left.args)) == ("call", "cbind", 2)

@@ -128,8 +128,12 @@ def read(table: Any, names: Sequence[str], labels: Sequence[str] = ()) -> Frame:
     source = open_table(table)
     as_spelt = set(labels).difference(names) if labels else set()
     wanted = list(dict.fromkeys((*names, *labels))) or source.names[:1]
-    check_names(source.names, wanted)
-    columns = source.columns(wanted, as_spelt)
+    respelt = other_case(source.names, wanted)
+    stored = [respelt.get(name, name) for name in wanted]
+    check_names(source.names, stored)
+    columns = source.columns(stored, {respelt.get(name, name) for name in as_spelt})
+    for name, spelling in respelt.items():
+        columns[name] = columns.pop(spelling)
     n_rows = len(first.codes if isinstance(first := columns[wanted[0]], Factor) else first)
     if n_rows == 0:
         raise InputError("the table has no rows")
@@ -163,6 +167,16 @@ def read(table: Any, names: Sequence[str], labels: Sequence[str] = ()) -> Frame:
 def _seems_finite(values: np.ndarray) -> bool:
     """One quick pass that fails if any value is missing, infinite or too large to square."""
     return abs(np.einsum(values, range(values.ndim), [])) <= _LARGEST
+
+
+def other_case(known: Sequence[str], wanted: Collection[str]) -> dict[str, str]:
+    """For the names that the table lacks, the one column that differs from each only in case."""
+    absent = set(wanted).difference(known)
+    if not absent:
+        return {}
+    ours, theirs = (Counter(map(str.casefold, set(names))) for names in (wanted, known))
+    spelling = {name.casefold(): name for name in known}
+    return {n: spelling[key] for n in absent if ours[key := n.casefold()] == theirs[key] == 1}
 
 
 def check_names(known: Sequence[str], wanted: Collection[str]) -> None:

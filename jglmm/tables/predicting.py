@@ -67,7 +67,8 @@ def predict(
 def _new_data(model: "Model", table: Any, known: bool, p: int, q: int) -> tuple[Data, Any, int]:
     recipe, source = own_recipe(model), frames.open_table(table)
     group = list(recipe.group) if known and model.selected_random else []
-    if absent := [name for name in group if name not in source.names]:
+    known_names = {*source.names, *frames.other_case(source.names, group)}
+    if absent := [name for name in group if name not in known_names]:
         raise InputError(
             f"the table has no column {listed(absent)} to name the subjects; "
             'add it, or predict with effects="new", "zero" or "average"'

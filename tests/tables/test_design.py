@@ -88,6 +88,15 @@ def test_bars_offsets_and_the_dot():
     assert parse("~ `my x` + ขนาด + a.b", []).fixed == ((), ("my x",), ("ขนาด",), ("a.b",))
 
 
+def test_a_name_in_another_case_is_found_if_only_one_column_has_it(table):
+    text = "y ~ . - n + log(b) + a + (1 | id)"
+    learnt, matrix = built(text, table.rename(columns=str.upper))
+    assert learnt.names == ["Intercept", "a", "b", "F[T.v]", "F[T.w]", "G[T.l]", "log(b)"]
+    np.testing.assert_array_equal(matrix, built(text, table)[1])
+    with pytest.raises(InputError, match="no column 'ab'"):
+        built("y ~ ab", table.assign(AB=1, Ab=2))
+
+
 def test_twenty_thousand_written_terms():
     assert len(parse("y ~ " + " + ".join(f"x{j}" for j in range(20_000)), []).fixed) == 20_001
 
@@ -103,7 +112,8 @@ def test_twenty_thousand_written_terms():
         ("y + a", "one ~"),
         ("y ~ a^2", r"I\(a\^2\)"),
         ("y ~ y + a", "also on the right"),
-        ("y ~ A", "no column 'A'; did you mean 'a'"),
+        ("y ~ idd", "no column 'idd'; did you mean 'id'"),
+        ("y ~ a + A", "no column 'A'; did you mean 'a'"),
         ("y ~ . - bb", "no column 'bb'"),
         ("y ~ log(a)", r"log\(a\) must be finite, but row \d+"),
         ("y ~ log(f)", "f is a factor"),
