@@ -122,7 +122,7 @@ def find_modes(
         newton,
         (modes, jnp.full((), jnp.inf), jnp.int32(0)),
     )
-    return jnp.where(length < 0.1, modes, jnp.nan)
+    return jnp.where(length < 0.2, modes, jnp.nan)
 
 
 def eta_at_modes(data: Data, family: Family, parameters: Parameters, modes: Array) -> Array:
@@ -251,8 +251,11 @@ def evaluate(
     _, (score_slope, information_slope) = _in_dispersion(
         family, lambda at: _row_derivatives(family, data, eta, at), phi
     )
+    # If the modes are a little off, l_i is off by the adjoint times the gradient of h.
+    omega = data.subject_weight
+    missed = data.to_rows(omega) @ (score * through_mode) - omega @ short_sum(adjoint * modes)
     return Point(
-        loglik=data.subject_weight @ (mean.log_integral - log_determinant / 2),
+        loglik=omega @ (mean.log_integral - log_determinant / 2) + missed,
         modes=modes,
         inverse=inverse,
         eta=eta,

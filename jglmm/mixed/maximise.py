@@ -24,6 +24,7 @@ from jglmm.mixed.working import precision, pseudo_response
 from jglmm.numerics.small import choose, matmul, matvec, solve_on
 
 _FAR = 10.0  # above this Newton decrement the working model's information is formed anew
+_MODE_TOLERANCE = 0.1  # loose, since the error it leaves shrinks faster than the steps in theta
 
 
 class Model(NamedTuple):
@@ -145,9 +146,6 @@ def maximise(
     """
     data, free, k = model.data, model.free, len(model.fixed)
     reaches = reach(data, model.unit)
-    # The error in the modes enters each subject's log-determinant, so it must shrink as n grows.
-    mode_tolerance = jnp.clip(4 * jnp.sqrt(tolerance / len(reaches)), 1e-5, 0.05)
-    noise = len(reaches) * mode_tolerance**2 / 50
 
     def accept(s: Maximum, theta: Array, point: Point) -> Maximum:
         slope = gradient(family, model, theta, point)
@@ -165,9 +163,9 @@ def maximise(
     def climb(s: Maximum) -> Maximum:
         theta = s.theta + s.step
         parameters = unpack(family, model, theta)
-        modes = find_modes(data, family, parameters, s.point.modes, reaches, mode_tolerance)
+        modes = find_modes(data, family, parameters, s.point.modes, reaches, _MODE_TOLERANCE)
         point = evaluate(data, family, parameters, modes, nodes)
-        slack = noise + 1e-13 * jnp.abs(point.loglik)
+        slack = 1e-9 + 0.01 * jnp.minimum(s.decrement, 1.0) + 1e-13 * jnp.abs(point.loglik)
         gained = jnp.isfinite(point.loglik) & (point.loglik > s.point.loglik - slack)
         s = choose(gained, accept(s, theta, point), s._replace(step=0.3 * s.step))
         return s._replace(iterations=s.iterations + 1)

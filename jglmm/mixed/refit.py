@@ -30,7 +30,7 @@ from jglmm.numerics.implicit import mask_failed
 from jglmm.numerics.small import matmul, matvec, short_sum, solve_on
 from jglmm.numerics.status import Status, first_failure, succeeded
 
-_TOLERANCE = 1e-12  # on the Newton decrement: a millionth of a standard error
+_TOLERANCE = 1e-11  # on the Newton decrement: a few millionths of a standard error
 
 
 class Fit(NamedTuple):

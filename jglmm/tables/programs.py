@@ -19,10 +19,11 @@ import numpy as np
 
 from jglmm.families import Family
 from jglmm.numerics.buckets import bucket
+from jglmm.numerics.compiler import compiler_options
 from jglmm.penalties import Penalty
 from jglmm.tables.errors import InputError
 
-COMPILER_OPTIONS: dict[str, Any] = {}
+_SMALL, _LARGE = 300_000, 20_000_000  # numbers in the largest array
 _MOST_KEPT = 100  # programs on disk, of a few megabytes each
 
 _folder: Path | None = None
@@ -31,20 +32,30 @@ _sizes: dict[str, list[int]] = {}
 
 def run(function: Callable[..., Any], arrays: dict[str, Any], **static: Any) -> Any:
     """Return `function(**arrays, **static)`. What it refuses while tracing is an InputError."""
-    options = tuple(sorted(static.items()))
+    options = tuple(sorted(static.items())), _level(arrays)
     with jax.enable_x64(True):
         try:
             if _folder is not None and (name := _program_name(function, arrays, static)):
-                program = _kept(_folder / f"{name}.program", _jit(function, options), arrays)
+                program = _kept(_folder / f"{name}.program", _jit(function, *options), arrays)
             else:
-                program = _jit_once(function, options)
+                program = _jit_once(function, *options)
             return jax.tree.map(np.asarray, program(**arrays))
         except ValueError as error:
             raise InputError(str(error).splitlines()[0]) from error
 
 
-def _jit(function: Callable[..., Any], static: tuple[tuple[str, Any], ...]) -> Any:
-    return jax.jit(partial(function, **dict(static)), compiler_options=COMPILER_OPTIONS)
+def _level(arrays: dict[str, Any]) -> int | None:
+    """How hard to optimise. A command runs its program once, so on small data hardly at all."""
+    size = max((np.size(leaf) for leaf in jax.tree.leaves(arrays)), default=0)
+    if size > _LARGE:
+        return None
+    return 0 if _folder is not None and size <= _SMALL else 1
+
+
+def _jit(
+    function: Callable[..., Any], static: tuple[tuple[str, Any], ...], level: int | None
+) -> Any:
+    return jax.jit(partial(function, **dict(static)), compiler_options=compiler_options(level))
 
 
 _jit_once = lru_cache(maxsize=128)(_jit)

@@ -1,0 +1,19 @@
+"""XLA options that trade the speed of a program for the time taken to compile it.
+
+On a CPU, a selection compiles in about half the time at level 1 and a quarter at level 0, and then
+runs about 1.2 and 7 times slower. Other devices keep their defaults.
+"""
+
+from typing import Any
+
+import jax
+
+
+def compiler_options(level: int | None) -> dict[str, Any]:
+    """For `jax.jit(..., compiler_options=)`. None is XLA's default."""
+    if level is None or jax.default_backend() != "cpu":
+        return {}
+    options: dict[str, Any] = {"xla_backend_optimization_level": level}
+    if jax.__version_info__ < (0, 11):  # an option that XLA does not know is an error
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
