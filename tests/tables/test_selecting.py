@@ -8,7 +8,7 @@ import pytest
 import jglmm
 from jglmm.examples import FORMULA, clinic
 from jglmm.mixed import Capacity
-from jglmm.tables import fitting
+from jglmm.tables import fitted, fitting
 
 TRUE_FIXED = ["Intercept", "arm[T.treated]", "baseline", "month", "stress"]
 
@@ -151,7 +151,7 @@ def test_notes_on_the_data(table):
 
 def test_a_model_that_outgrows_its_room_is_run_again(table, model, monkeypatch):
     monkeypatch.setattr(fitting, "Capacity", lambda: Capacity(4, 4))
-    rooms, run = [], fitting.run
+    rooms, run = [], fitted.run
 
     def cheaply(function, arrays, capacity, **static):
         """Report as the array layer does, but from the one program that is compiled."""
@@ -161,7 +161,7 @@ def test_a_model_that_outgrows_its_room_is_run_again(table, model, monkeypatch):
             return result
         return result._replace(status=jglmm.Status.CAPACITY, needed=Capacity(5, 2))
 
-    monkeypatch.setattr(fitting, "run", cheaply)
+    monkeypatch.setattr(fitted, "run", cheaply)
     assert jglmm.select(FORMULA, table, "poisson").coef == model.coef
     assert rooms == [4, 8]
 
