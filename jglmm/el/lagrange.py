@@ -25,10 +25,9 @@ from jglmm.el.newton import (
     descend,
     gram_by_weight,
     is_singular,
-    mask_failed,
     solve_factored,
 )
-from jglmm.numerics.implicit import implicit
+from jglmm.numerics.implicit import implicit, mask_failed
 from jglmm.numerics.precision import require_float64
 from jglmm.numerics.status import Status, first_failure, succeeded
 

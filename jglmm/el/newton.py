@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve
 
-from jglmm.numerics import implicit
 from jglmm.numerics.small import choose
 from jglmm.numerics.status import Status, first_failure
 
@@ -69,11 +68,6 @@ def descend(
     )
     point = jnp.where(status == Status.CONVERGED, point + best.step, point)
     return Descent(point, best, status, count)
-
-
-def mask_failed(inputs: Any, ok: Array) -> Any:
-    """`implicit.mask_failed`, for inputs that a batch shares: they must be batched like `ok`."""
-    return implicit.mask_failed(choose(ok, inputs, inputs), ok)
 
 
 def cholesky(matrix: Array) -> Array:

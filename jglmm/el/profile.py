@@ -16,9 +16,9 @@ from jax.typing import ArrayLike
 
 from jglmm.el.lagrange import dual, maximise, ratio
 from jglmm.el.maximum import Fit, chi_square_tail
-from jglmm.el.newton import mask_failed, solve_definite
+from jglmm.el.newton import solve_definite
 from jglmm.el.saddle import Equations, Local, Rows, cold, minimise, restricted
-from jglmm.numerics.implicit import implicit
+from jglmm.numerics.implicit import implicit, mask_failed
 from jglmm.numerics.precision import require_float64
 from jglmm.numerics.small import choose
 from jglmm.numerics.status import Status, first_failure, succeeded

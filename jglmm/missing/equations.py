@@ -19,13 +19,14 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jglmm import el
-from jglmm.el.newton import by_column, mask_failed
+from jglmm.el.newton import by_column
 from jglmm.missing.data import Data, as_sample
 from jglmm.missing.laws import Law, Parametric
 from jglmm.missing.nuisance import Eta, Form, Method, Nuisance, fit_nuisance
 from jglmm.missing.response import odds_against
 from jglmm.missing.sampling import Pool, Sampling, anchor, draw
 from jglmm.missing.targets import Moments, Target
+from jglmm.numerics.implicit import mask_failed
 from jglmm.numerics.status import succeeded
 
 UNIDENTIFIED = (

@@ -11,7 +11,6 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jglmm import el
-from jglmm.el.newton import mask_failed
 from jglmm.missing.data import Data, Sample, as_sample
 from jglmm.missing.empirical import Kernel
 from jglmm.missing.equations import Imputed, choose_method, corrected_rows, impute, plain_rows
@@ -19,7 +18,7 @@ from jglmm.missing.laws import Law, Normal
 from jglmm.missing.nuisance import Form, Method
 from jglmm.missing.sampling import Sampling
 from jglmm.missing.targets import Mean, Quantile, Target
-from jglmm.numerics.implicit import implicit
+from jglmm.numerics.implicit import implicit, mask_failed
 from jglmm.numerics.precision import require_float64
 from jglmm.numerics.status import first_failure, succeeded
 

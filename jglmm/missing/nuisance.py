@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jglmm.el.newton import gram, is_singular, mask_failed
+from jglmm.el.newton import gram, is_singular
 from jglmm.missing import response
 from jglmm.missing.data import Sample
 from jglmm.missing.laws import Law, Parametric
 from jglmm.missing.sampling import Sampling, draw
 from jglmm.missing.tilted import Tilted
-from jglmm.numerics.implicit import implicit
+from jglmm.numerics.implicit import implicit, mask_failed
 from jglmm.numerics.status import Status, first_failure, succeeded
 
 Form = Literal["augmented", "source", "direct", "weighted"]

@@ -18,12 +18,11 @@ from jglmm.el.newton import (
     descend,
     gram,
     is_singular,
-    mask_failed,
     solve_definite,
 )
 from jglmm.missing.data import Data, Sample, as_sample
 from jglmm.missing.laws import least_squares
-from jglmm.numerics.implicit import implicit
+from jglmm.numerics.implicit import implicit, mask_failed
 from jglmm.numerics.precision import require_float64
 from jglmm.numerics.status import Status, first_failure, succeeded
 
