@@ -56,7 +56,7 @@ def main():
     jax.config.update("jax_enable_x64", True)
     draws = [draw(seed) for seed in range(replicates)]
     print(
-        "| Estimator | RMSE of the intercept | Wald coverage | EL coverage | Moment rejected | Failed |"
+        "| Estimator | Intercept's RMSE | Wald coverage | EL coverage | Moment rejected | Failed |"
     )
     print("|---|---|---|---|---|---|")
     for name, estimator in ROWS.items():

@@ -29,9 +29,9 @@ def check(data: Data, family: Family, fit: Fit) -> Checks:
     freedom = jnp.maximum(weight.sum() - used.sum() - absorbed, 1.0)
     scatter = jnp.sqrt(weight @ (squares - weight @ squares / weight.sum()) ** 2)
 
-    size, means = len(used), data.to_rows(subject_means(data, data.x))
+    size, means = len(used), data.to_rows(subject_means(data, "x"))
     columns = jnp.hstack([data.x, means - data.x])
-    gram = p.gram(columns)
+    gram = p._replace(data=p.data._replace(x=columns)).gram()
     scores = weight * family.score(data.response, linear_predictor(data, fit), fit.dispersion)
     score = scores @ columns
     on_x = solve_on(gram[:size, :size], used, gram[:size, size:], 1e-14)

@@ -52,10 +52,10 @@ class Scaling(NamedTuple):
         return self.gain * standardised - self.one * ((self.centre * self.gain) @ standardised)
 
 
-def _scaling(columns: Array, weight: Array, unit: Array, block: Array) -> Scaling:
-    share = weight / weight.sum()
-    mean = share @ columns
-    variance = share @ (columns - mean) ** 2
+def _scaling(data: Data, side: str, unit: Array, block: Array) -> Scaling:
+    share = data.row_weight / data.row_weight.sum()
+    mean = share @ getattr(data, side)
+    variance = data.total(lambda rows: rows.weight @ (getattr(rows, side) - mean) ** 2, share)
     constant = variance <= (1e-11 * mean) ** 2
     level = constant & (mean != 0)
     intercept = level & (jnp.arange(len(mean)) == jnp.argmax(level))
@@ -80,8 +80,13 @@ class Candidates(NamedTuple):
     means: Array  # (n, p) each subject's mean of the user's x
     between_share: Array  # (p,) the share of a column's variance that lies between subjects
 
-    def fixed_columns(self, index: Array) -> Array:
-        return self.x.take(index).apply(take(self.data.x, index))
+    def fixed_columns(self, index: Array, rows: Data | None = None) -> Array:
+        """Standardised columns of x, on all rows or on a block of them."""
+        return self.x.take(index).apply(take((rows or self.data).x, index))
+
+    def fixed_scores(self, rows: Array) -> Array:
+        """X' `rows`, for every standardised column."""
+        return (rows @ self.data.x - rows.sum() * self.x.centre) * self.x.gain
 
     def on(self, slots: Array) -> Data:
         """The data with only the random effects in `slots`."""
@@ -124,8 +129,8 @@ def prepare(data: Data, family: Family, terms: Terms) -> Candidates:
     if family.link.has_units:
         unit = jnp.sqrt(eta_variance(data, family))
     block = given(terms.block, jnp.zeros(q, jnp.int32))
-    x = _scaling(data.x, weight, unit, jnp.zeros(p, jnp.int32))
-    z = _scaling(data.z, weight, unit, block)
+    x = _scaling(data, "x", unit, jnp.zeros(p, jnp.int32))
+    z = _scaling(data, "z", unit, block)
     terms = Terms(
         fixed_term=_apart(given(terms.fixed_term, jnp.arange(p, dtype=jnp.int32)), x.usable),
         random_term=_apart(given(terms.random_term, jnp.arange(q, dtype=jnp.int32)), z.usable),
@@ -135,18 +140,21 @@ def prepare(data: Data, family: Family, terms: Terms) -> Candidates:
         block=block,
     )
     data = data._replace(z=z.apply(data.z))
-    within = weight @ (data.z - data.to_rows(subject_means(data, data.z))) ** 2 / weight.sum()
+    within = weight @ (data.z - data.to_rows(subject_means(data, "z"))) ** 2 / weight.sum()
     varies = term_totals(within, terms.random_term) > 1e-12 * unit**2
     allowed = z.usable & (varies | z.intercept | terms.random_forced | ~jnp.any(z.intercept))
-    means, rows = subject_means(data, data.x), data.by_subject(weight)
+    means, rows = subject_means(data, "x"), data.by_subject(weight)
     between_share = jnp.minimum(rows @ (x.apply(means) / unit) ** 2 / rows.sum(), 1.0)
     return Candidates(data, x, z, terms, unit, allowed, means, between_share)
 
 
-def subject_means(data: Data, columns: Array) -> Array:
+def subject_means(data: Data, side: str) -> Array:
+    """Each subject's mean of "x" or of "z"."""
     total = data.by_subject(data.weight)
     share = data.weight / data.to_rows(jnp.where(total > 0, total, 1.0))
-    return data.by_subject(share[:, None] * columns)
+    return data.total(
+        lambda rows: rows.by_subject(rows.weight[:, None] * getattr(rows, side)), share
+    )
 
 
 def eta_variance(data: Data, family: Family) -> Array:

@@ -4,30 +4,33 @@ Rows may come in any order. A row of weight zero, a subject with no rows and a c
 are padding: they change no result, so data sets of different sizes can share one shape.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jglmm.families import Response
 from jglmm.numerics.precision import require_float64
-from jglmm.numerics.small import short_sum
+from jglmm.numerics.small import outer, short_sum
+
+MANY_ROWS, _BLOCKS = 65_536, 12
 
 
 class Data(NamedTuple):
-    """N rows on n subjects. Build it with `make_data`."""
+    """N rows on n subjects, as JAX or NumPy arrays. Build it with `make_data`."""
 
-    y: Array  # (N,) the response; successes, for binomial trials
-    x: Array  # (N, p) fixed-effect columns, the intercept among them
-    z: Array  # (N, q) random-effect columns, likewise
-    subject: Array  # (N,) integers in 0..n-1
-    subject_weight: Array  # (n,) multiplies a subject's marginal log-likelihood
-    weight: Array  # (N,) multiplies a row's log-likelihood: 2 counts the row twice
-    offset: Array  # (N,) added to the linear predictor
-    trials: Array | None = None  # (N,) binomial trials; None means one
+    y: Any  # (N,) the response; successes, for binomial trials
+    x: Any  # (N, p) fixed-effect columns, the intercept among them
+    z: Any  # (N, q) random-effect columns, likewise
+    subject: Any  # (N,) integers in 0..n-1
+    subject_weight: Any  # (n,) multiplies a subject's marginal log-likelihood
+    weight: Any  # (N,) multiplies a row's log-likelihood: 2 counts the row twice
+    offset: Any  # (N,) added to the linear predictor
+    trials: Any = None  # (N,) binomial trials; None means one
     extra: Any = None  # a pytree of further inputs that a wrapped family reads
 
     @property
@@ -44,9 +47,39 @@ class Data(NamedTuple):
         n = self.subject_weight.shape[0]
         return jax.ops.segment_sum(rows, self.subject, n, mode="promise_in_bounds")
 
+    def outer_by_subject(self, left: Array, right: Array) -> Array:
+        """Sum the rows' outer products to (n, a, b); for many rows, one column at a time."""
+        if len(left) <= MANY_ROWS:
+            return self.by_subject(outer(left, right))
+        return lax.map(lambda one: self.by_subject(one[:, None] * right), left.T).swapaxes(0, 1)
+
     def to_rows(self, subjects: Array) -> Array:
         """Repeat (n, ...) to (N, ...)."""
         return subjects.at[self.subject].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def total(self, function: Callable[["Data"], Any], weight: Array) -> Any:
+        """`function` of x, z and subject with this `weight`, in which it must be linear.
+
+        Many rows are taken a block at a time, so that nothing as large as x is formed.
+        """
+        rows = len(weight)
+        if rows <= MANY_ROWS:
+            return function(self._replace(weight=weight))
+        size = -(-rows // _BLOCKS)
+
+        def of_block(number: Array) -> Any:
+            first = jnp.minimum(number * size, rows - size)  # the last block overlaps
+            x, z, subject, share = (
+                lax.dynamic_slice_in_dim(field, first, size)
+                for field in (self.x, self.z, self.subject, weight)
+            )
+            share *= first + jnp.arange(size) >= number * size
+            return function(self._replace(x=x, z=z, subject=subject, weight=share))
+
+        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, 0))
+        return lax.fori_loop(
+            0, _BLOCKS, lambda i, sums: jax.tree.map(jnp.add, sums, of_block(i)), zero
+        )
 
     def random_part(self, effects: Array) -> Array:
         """z_ij'b_i for each row, from b of shape (n, q)."""

@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jglmm.families import Family
 from jglmm.mixed.candidates import Scaling
+from jglmm.mixed.data import MANY_ROWS, Data
 from jglmm.mixed.likelihood import Point, eta_at_modes, evaluate
 from jglmm.mixed.maximise import Model, gradient, unpack
 from jglmm.mixed.moments import Conditions, Tilting
@@ -83,9 +84,13 @@ def residual(family: Family, nodes: int, theta: Array, problem: Problem) -> Arra
     return jnp.where(model.free, jnp.concatenate(parts), 0.0)
 
 
-def jacobian(function: Callable[[Array], Array], at: Array, free: Array) -> Array:
-    """The Jacobian's columns for the `free` inputs, one at a time so that memory stays small."""
-    value, linear = jax.linearize(function, at)
+def jacobian(function: Callable[[Array], Array], at: Array, free: Array, data: Data) -> Array:
+    """The Jacobian's columns for the `free` inputs, one at a time so that memory stays small.
+
+    The columns share some hundred numbers a row, which many rows compute again instead of keeping.
+    """
+    many = len(data.y) > MANY_ROWS
+    value, linear = jax.linearize(jax.checkpoint(function) if many else function, at)
 
     def column(j: Array) -> Array:
         direction = jnp.asarray(jnp.arange(len(at)) == j, float)
@@ -112,7 +117,8 @@ def differentiable(
     """Return `theta`, with the derivative that `equations(theta, problem, *inputs) = 0` implies."""
 
     def solve(theta: Array, inputs: tuple[Any, ...], vector: Array) -> Array:
-        free = inputs[0].model.free
-        return -invert_on(-jacobian(lambda at: equations(at, *inputs), theta, free), free) @ vector
+        model = inputs[0].model
+        slopes = jacobian(lambda at: equations(at, *inputs), theta, model.free, model.data)
+        return -invert_on(-slopes, model.free) @ vector
 
     return implicit(lambda at, inputs: equations(at, *inputs), theta, (problem, *inputs), solve)

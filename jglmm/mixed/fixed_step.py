@@ -140,7 +140,7 @@ def fixed_step(
         pull = term_sizes(r.gradient, term) / (levels + 1e-9)
         priority = jnp.where(term_sizes(r.standardised, term) > 0, 1e30, 1 + pull)
         index = whole_terms(jnp.where(allowed, priority, 0.0), term, width, size)
-        gram = p.gram(take(x, index) / take(scales, index, 1.0))
+        gram = p.gram(lambda rows: take(rows.x, index) / take(scales, index, 1.0))
         current = take(r.standardised, index)
         linear = gram @ current - take(r.gradient, index)
         label, chosen_levels = take(term, index, -1), take(levels, index)

@@ -23,7 +23,7 @@ from jax.typing import ArrayLike
 from jglmm.families import Family, with_slope
 from jglmm.mixed.data import Data
 from jglmm.numerics.implicit import implicit
-from jglmm.numerics.small import invert, matmul, matvec, outer, short_sum
+from jglmm.numerics.small import invert, matmul, matvec, short_sum
 
 _LEAST_PIVOT = 0.05  # of M, which can lose definiteness away from the mode if h is not concave
 
@@ -76,7 +76,7 @@ def _mode_residual(family: Family, modes: Array, given: _Conditional) -> Array:
 
 
 def _inverse_curvature(data: Data, information: Array) -> tuple[Array, Array]:
-    curvature = data.by_subject(outer(information[:, None] * data.z, data.z))
+    curvature = data.outer_by_subject(information[:, None] * data.z, data.z)
     return invert(curvature + jnp.eye(data.z.shape[1]), _LEAST_PIVOT)
 
 
@@ -183,7 +183,7 @@ def _quadrature(
     by_row = data.to_rows(posterior)
     mean_score, score_xi = jnp.sum(by_row * score, 1), (by_row * score) @ xi
     gradient = data.by_subject(mean_score[:, None] * data.z) - modes - matvec(root, posterior @ xi)
-    gradient_xi = data.by_subject(outer(data.z, score_xi)) - (posterior[..., None] * v).mT @ xi
+    gradient_xi = data.outer_by_subject(data.z, score_xi) - (posterior[..., None] * v).mT @ xi
     turned = matmul(root.mT, gradient_xi)
     symmetric = jnp.tril(turned) + jnp.tril(turned, -1).mT
     return _Average(
@@ -260,7 +260,7 @@ def evaluate(
         inverse=inverse,
         eta=eta,
         row_score=row_score,
-        factor_score=data.by_subject(outer(data.z, pull)),
+        factor_score=data.outer_by_subject(data.z, pull),
         dispersion_score=(
             mean.dispersion_score + score_slope * through_mode - information_slope * leverage / 2
         ),

@@ -117,7 +117,7 @@ def working_information(family: Family, model: Model, theta: Array, point: Point
         score = jnp.abs(data.to_rows(data.subject_weight) @ point.dispersion_score)
         bend = 2.0 if family.dispersion == "extra" else parameters.dispersion / 2
         last = information * dispersion_slope(family, theta) ** 2 + bend * score
-    return block_diag(p.gram(data.x), factor_scoring(p, p.totals(residual))[1], last)
+    return block_diag(p.gram(), factor_scoring(p, p.totals(residual))[1], last)
 
 
 class Maximum(NamedTuple):

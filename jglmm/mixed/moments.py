@@ -81,7 +81,7 @@ class Conditions(NamedTuple):
         at = beta, None if extra is None else extra.coefficients
         slopes = jax.jacfwd(lambda at: omega @ rows_at(*at))(at)
         scores = data.by_subject(row_score[:, None] * p.data.x)
-        rows = rows_at(*at) + scores @ solve_on(p.gram(p.data.x), scaling.usable, slopes[0].T)
+        rows = rows_at(*at) + scores @ solve_on(p.gram(), scaling.usable, slopes[0].T)
         if extra is not None:
             rows += extra.influence @ slopes[1].T
         solution = el.solve(rows, omega)

@@ -6,6 +6,7 @@ column is selected: a covariate that merely correlates with the random intercept
 place to its mean.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jax import Array
 from jglmm.families import Family
 from jglmm.mixed.candidates import Candidates
 from jglmm.mixed.criterion import Prices
+from jglmm.mixed.data import Data
 from jglmm.mixed.fixed_step import term_totals, term_widths
 from jglmm.mixed.loop import Estimate, matching, members
 from jglmm.mixed.screening import Entry, entry_gains, screen, worth_of_effects
@@ -52,11 +54,11 @@ def original(index: Array, p: int) -> Array:
     return jnp.where(index >= p, index - p, index)
 
 
-def columns_or_means(c: Candidates, index: Array) -> Array:
+def columns_or_means(c: Candidates, index: Array, rows: Data) -> Array:
     p = len(c.terms.fixed_term)
     column = original(index, p)
-    means = c.data.to_rows(take(c.means, column))
-    return c.x.take(column).apply(jnp.where(index >= p, means, take(c.data.x, column)))
+    means = rows.to_rows(take(c.means, column))
+    return c.x.take(column).apply(jnp.where(index >= p, means, take(rows.x, column)))
 
 
 @jax.jit(static_argnames=("family", "hierarchy"))
@@ -124,13 +126,16 @@ def _fixed_moves(
     """Moves on fixed terms, and what dropping each selected term would save."""
     size, capacity, data = len(fixed), len(model.fixed), c.data
     scores = data.to_rows(data.subject_weight) * row_score
-    index, too_wide = screen(c, p, prices, scores, jnp.zeros(size), ~fixed, capacity, capacity)
+    index, too_wide = screen(
+        c, p, prices, c.fixed_scores(scores), jnp.zeros(size), ~fixed, capacity, capacity
+    )
     varies = (c.between_share < 1 - 1e-9) & (c.between_share > 1e-9)
     has_mean = take(varies, model.fixed, False) & (model.fixed < size)
     has_mean &= short_sum(matching(model.fixed + size, model.fixed)) == 0
     index = jnp.concatenate([model.fixed, jnp.where(has_mean, model.fixed + size, -1), index])
-    columns, label = columns_or_means(c, index), fixed_label(c, index)
-    gram, score, k = p.gram(columns), scores @ columns, capacity
+    columns, label = partial(columns_or_means, c, index), fixed_label(c, index)
+    gram, k = p.gram(columns), capacity
+    score = data.total(lambda rows: rows.weight @ columns(rows), scores)
 
     # Regress the other columns on the selected ones.
     inside = model.fixed >= 0

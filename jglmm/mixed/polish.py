@@ -87,7 +87,7 @@ def polish(
 
         aside = s.outlook.suspects & (next_move == len(moves.change) - 1) & ~unfitted
         kept, pattern = without(s.outliers | aside), c.free(trial.random)
-        data = kept.on(trial.random)._replace(x=columns_or_means(c, trial.fixed))
+        data = kept.on(trial.random)._replace(x=columns_or_means(c, trial.fixed, c.data))
         model = Model(
             data, trial.fixed >= 0, pattern, jnp.asarray(family.dispersion is not None), c.unit
         )

@@ -154,7 +154,12 @@ def _by_pql(c: Candidates, family: Family, model: Model, first: Estimate) -> Sol
 
     def least_squares(this: loop.Pass) -> loop.FixedChoice:
         p = this.precision
-        beta = solve_on(p.gram(x), model.fixed, p.score(x, this.working.response), 1e-14)
+        beta = solve_on(
+            p.gram(lambda rows: c.x.apply(rows.x)),
+            model.fixed,
+            p.score(x, this.working.response),
+            1e-14,
+        )
         return loop.FixedChoice(this.estimate.fixed, beta, x, zero)
 
     steps = loop.Steps(least_squares, lambda *_: loop.RandomChoice(c.z.usable, c.z.gain, zero))

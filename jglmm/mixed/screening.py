@@ -21,7 +21,7 @@ def screen(
     c: Candidates,
     p: Precision,
     prices: Prices,
-    scores: Array,
+    score: Array,
     priority: Array,
     others: ArrayLike,
     capacity: int,
@@ -29,17 +29,15 @@ def screen(
 ) -> tuple[Array, Array]:
     """The columns of positive `priority`, and the most promising `others`: `size` in all.
 
-    `scores` are the rows' scores, with subject weights. To take one pass over X, a column's
-    information is taken from how it varies within and between subjects. Also returns the width of
-    a promising term that is too wide to look at.
+    `score` is X'Pr. To spare a pass over X, a column's information is taken from how it varies
+    within and between subjects. Also returns the width of a promising term too wide to look at.
     """
     omega, term = c.data.subject_weight, c.terms.fixed_term
     rows = c.data.row_weight.sum()
     within = c.data.to_rows(omega) @ p.weight / rows
-    totals = p.totals(jnp.ones_like(scores))
+    totals = p.totals(jnp.ones_like(p.weight))
     between = within - omega @ short_sum(totals * matvec(p.covariance, totals)) / rows
     information = rows * c.unit**2 * (within + (between - within) * c.between_share)
-    score = (scores @ c.data.x - scores.sum() * c.x.centre) * c.x.gain
     promise = term_totals(score**2 / information, term) / prices.fixed
     wide = prices.width > capacity
     ranked = jnp.where(c.x.usable & ~wide & others, jnp.minimum(promise, 1e20) + 1e-20, 0.0)

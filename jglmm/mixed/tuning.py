@@ -4,6 +4,7 @@ Given the pseudo-response, each step is a cheap linear problem, so a whole path 
 little. Each step keeps the support on its path that the working model's criterion likes best.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -55,11 +56,11 @@ def tuned_fixed_step(this: Pass, prices: Prices, penalty: Penalty, hierarchy: bo
     residual = this.working.response - c.fixed_columns(old.fixed) @ old.beta
     scores = c.data.to_rows(c.data.subject_weight) * p.times(residual)
     priority = jnp.where(forced, 2.0, jnp.where(current, 1.0, 0.0))
-    index, too_wide = screen(c, p, prices, scores, priority, ~this.held, capacity, 2 * capacity)
+    score = c.fixed_scores(scores)
+    index, too_wide = screen(c, p, prices, score, priority, ~this.held, capacity, 2 * capacity)
 
-    columns, term = c.fixed_columns(index), take(c.terms.fixed_term, index, -1)
-    gram = p.gram(columns)
-    linear = scores @ columns + gram @ matvec(matching(index, old.fixed), old.beta)
+    gram, term = p.gram(partial(c.fixed_columns, index)), take(c.terms.fixed_term, index, -1)
+    linear = take(score, index) + gram @ matvec(matching(index, old.fixed), old.beta)
     scale = lax.rsqrt(jnp.where(jnp.diag(gram) > 0, jnp.diag(gram), 1.0))
     gram, linear = gram * jnp.outer(scale, scale), linear * scale
     # A column that repeats those before it is left out, so that no support is singular.
@@ -87,10 +88,11 @@ def tuned_fixed_step(this: Pass, prices: Prices, penalty: Penalty, hierarchy: bo
     counts = supports.sum(1)
     best = jnp.argmin(jnp.where(counts <= capacity, trusted, jnp.inf))
     place = top(jnp.where(supports[best], size - index, 0), capacity)
+    chosen = take(index, place, -1)
     return FixedChoice(
-        fixed=take(index, place, -1),
+        fixed=chosen,
         beta=take(refits[best] * scale, place),
-        columns=take(columns, place),
+        columns=c.fixed_columns(chosen),
         wanted=jnp.maximum(counts[jnp.argmin(trusted)] + too_wide, forced.sum()),
         report=_path(index, levels, path, criteria[:-1]),
     )

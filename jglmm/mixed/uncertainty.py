@@ -45,11 +45,11 @@ def linearise(family: Family, nodes: int, theta: Array, problem: Problem) -> Lin
         return residual(family, nodes, at[:size], moved)
 
     wanted = jnp.append(model.free & (nodes != PQL), jnp.ones(len(nuisance), bool))
-    slopes = jacobian(equations, jnp.append(theta, nuisance), wanted)
+    slopes = jacobian(equations, jnp.append(theta, nuisance), wanted, data)
     if nodes == PQL:
         p, _, left = working_model(family, theta, problem)
         rest = (0, size - len(model.fixed))
-        inverse = jnp.pad(invert_on(p.gram(data.x), model.fixed), rest)
+        inverse = jnp.pad(invert_on(p.gram(), model.fixed), rest)
         scores = jnp.pad(data.by_subject((p.weight * left)[:, None] * data.x), ((0, 0), rest))
     else:
         inverse = invert_on(-(slopes[:, :size] + slopes[:, :size].T) / 2, model.free)

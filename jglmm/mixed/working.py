@@ -7,6 +7,7 @@ P and Q are never formed. With D = LL', S_i = Z_i'W_i Z_i and M_i = I + L'S_i L,
 which also holds for a singular D. A subject's weight multiplies its block of P and of W.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jax.typing import ArrayLike
 
 from jglmm.families import Family
 from jglmm.mixed.data import Data
-from jglmm.numerics.small import invert, matmul, matvec, outer, short_sum, solve_on
+from jglmm.numerics.small import invert, matmul, matvec, short_sum, solve_on
 
 
 class Working(NamedTuple):
@@ -67,22 +68,23 @@ class Precision(NamedTuple):
         return self.data.subject_weight @ (self.log_determinant - explained)
 
     def cross(self, columns: Array) -> Array:
-        """Z_i'W_i X_i, (a, n, C), one effect at a time so that memory stays at N by C."""
-        return lax.map(
-            lambda z: self.data.by_subject((self.weight * z)[:, None] * columns), self.data.z.T
-        )
+        """Z_i'W_i X_i, (a, n, C)."""
+        return _cross(self.data._replace(weight=self.weight), columns)
 
     def regress(self, cross: Array) -> Array:
         """G_i Z_i'W_i X_i, (a, n, C): the BLUPs if each column were the response."""
         return short_sum(self.covariance.transpose(1, 2, 0)[..., None] * cross, 1)
 
-    def gram(self, columns: Array) -> Array:
-        """X'PX, (C, C)."""
-        cross, omega = self.cross(columns), self.data.subject_weight
-        weighted = (self.weight * self.data.to_rows(omega))[:, None] * columns
-        return weighted.T @ columns - jnp.tensordot(
-            omega[:, None] * cross, self.regress(cross), ((0, 1), (0, 1))
-        )
+    def gram(self, columns: Callable[[Data], Array] = lambda rows: rows.x) -> Array:
+        """X'PX, (C, C), where X is `columns` of the data."""
+
+        def sums(rows: Data) -> tuple[Array, Array]:
+            x = columns(rows)
+            return (rows.row_weight[:, None] * x).T @ x, _cross(rows, x)
+
+        plain, cross = self.data.total(sums, self.weight)
+        weighted = self.data.subject_weight[:, None] * cross
+        return plain - jnp.tensordot(weighted, self.regress(cross), ((0, 1), (0, 1)))
 
     def diagonals(self, columns: Array, cross: Array) -> Array:
         """x_ij'P_i x_ij for each subject and column, (n, C), before subject weights."""
@@ -94,10 +96,15 @@ class Precision(NamedTuple):
         return (self.data.to_rows(self.data.subject_weight) * self.times(residual)) @ columns
 
 
+def _cross(data: Data, columns: Array) -> Array:
+    """One effect at a time, so that memory stays at N by C."""
+    return lax.map(lambda z: data.by_subject((data.weight * z)[:, None] * columns), data.z.T)
+
+
 @jax.jit
 def precision(data: Data, weight: Array, factor: Array) -> Precision:
     """(5), from the diagonal of W and any square L with LL' = D."""
-    information = data.by_subject(outer(weight[:, None] * data.z, data.z))
+    information = data.outer_by_subject(weight[:, None] * data.z, data.z)
     return _factorise(data, weight, information, factor)
 
 

@@ -147,7 +147,7 @@ def _of_assumptions(model: "Model", origin: Origin) -> dict[str, str]:
         differ = []
     else:
         checks = run(inference.check, origin.arrays(model.arrays), family=model.law)
-        critical = NormalDist().inv_cdf(1 - 0.005 / max(np.count_nonzero(checks.between_z), 1))
+        critical = NormalDist().inv_cdf(1 - 0.005 / max(int(np.count_nonzero(checks.between_z)), 1))
         differ = [model.selected_fixed[j] for j in np.flatnonzero(abs(checks.between_z) > critical)]
         excess = checks.dispersion_ratio > 1.2 and checks.dispersion_z > 2
         if model.law.dispersion is None and not origin.problem.is_binary(model.law) and excess:
@@ -190,7 +190,7 @@ def independent_columns(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The fixed and the random columns that are no combination of earlier ones."""
     counted = np.asarray(problem.data.weight * problem.data.subject_weight[problem.data.subject])
     used = counted[: len(problem.rows)] > 0
-    fixed, random = (_independent(columns[used]) for columns in (problem.x, problem.z))
+    fixed, random = (independent_of_earlier(columns[used]) for columns in (problem.x, problem.z))
     if len(fixed) >= used.sum():
         raise FitError(
             f"{problem.x.shape[1]:,} columns cannot be fitted to {used.sum():,} rows; "
@@ -201,7 +201,7 @@ def independent_columns(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     return fixed, random
 
 
-def _independent(columns: np.ndarray) -> np.ndarray:
+def independent_of_earlier(columns: np.ndarray) -> np.ndarray:
     if np.ptp(columns[:, 0]) == 0 and columns[0, 0]:
         columns[:, 1:] -= columns[0, 1:].copy()
     gram = columns.T @ columns

@@ -87,7 +87,8 @@ def select(
         fitted = fitted._replace(dispersion=np.ones(()))
     if method is None:
         exact = family.name == "gaussian" or fitted.status > Status.CYCLE
-        size = len(problem.rows), len(problem.subjects)
+        z = problem.z[:, random]
+        size = len(z), len(problem.subjects), np.sqrt(np.sum(z.T @ z * fitted.random_cov) / len(z))
         nodes = (
             1 if exact else mixed.quadrature_nodes(len(random), problem.is_binary(family), *size)
         )

@@ -131,7 +131,7 @@ def pose(
     if not p or not q:
         raise InputError("the formula needs at least one fixed and one random column")
     group = subjects_of(frame, formula.group)
-    y, trials, weight, known = _response(formula, frame, family, _weights(frame, weights))
+    y, trials, weight, known = _response(formula, frame, family, row_weights(frame, weights))
     _check_subjects(formula, group, family, trials)
 
     n_rows = padded_size("rows", len(frame), 256)
@@ -249,7 +249,7 @@ def _terms(formula: Formula, recipe: Recipe, p: int, q: int) -> Terms:
     )
 
 
-def _weights(frame: Frame, name: str | None) -> np.ndarray:
+def row_weights(frame: Frame, name: str | None) -> np.ndarray:
     if name is None:
         return np.ones(len(frame))
     weight = frame.numbers(name)
@@ -262,7 +262,7 @@ def _weights(frame: Frame, name: str | None) -> np.ndarray:
 def _by_subject(frame: Frame, name: str | None, group: Factor) -> np.ndarray:
     weight = np.ones(len(group.levels))
     if name is not None:
-        by_row = _weights(frame, name)
+        by_row = row_weights(frame, name)
         weight[group.codes[::-1]] = by_row[::-1]
         rule = f"the weights in {name!r} must be the same in all rows of a subject"
         frame.require(weight[group.codes] == by_row, by_row, rule)

@@ -49,7 +49,7 @@ def _grid(model: "Model", origin: Origin) -> np.ndarray:
     problem = origin.problem
     spread = np.std(problem.data.y[: len(problem.rows)][problem.known])
     reach = 3 * model.tilt_se if model.tilt_se else 1 / spread
-    return np.union1d(model.tilt + reach * np.linspace(-1, 1, 7), 0.0)
+    return np.union1d(model.arrays.tilt + reach * np.linspace(-1, 1, 7), 0.0)
 
 
 def _at(origin: Origin, tilt: float) -> tuple[dict[tuple[str, int], Any], bool]:

@@ -46,9 +46,15 @@ def case(counts):
 def test_pseudo_response_and_its_matrices(case):
     np.testing.assert_allclose(case.working.response, case.response)
     np.testing.assert_allclose(case.working.weight, case.w)
-    gram, q = jax.jit(lambda: (case.p.gram(case.x), jax.vmap(case.q.times)(np.eye(ROWS))))()
+    gram, q = jax.jit(lambda: (case.p.gram(), jax.vmap(case.q.times)(np.eye(ROWS))))()
     np.testing.assert_allclose(gram, case.x.T @ case.dense_p @ case.x, atol=1e-9)
     np.testing.assert_allclose(q, case.dense_q, atol=1e-7)
+
+
+def test_rows_taken_in_blocks_give_the_same_sums(case, monkeypatch):
+    monkeypatch.setattr("jglmm.mixed.data.MANY_ROWS", 10)
+    monkeypatch.setattr("jglmm.mixed.data._BLOCKS", 5)
+    np.testing.assert_allclose(jax.jit(case.p.gram)(), case.x.T @ case.dense_p @ case.x, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", SLOPES)

@@ -7,7 +7,7 @@ import numpy as np
 from jglmm import missing
 from jglmm.missing.response import WEAK
 from jglmm.numerics.status import Status
-from jglmm.tables.diagnostics import _independent
+from jglmm.tables.diagnostics import independent_of_earlier
 from jglmm.tables.errors import listed
 from jglmm.tables.estimate.calls import Job
 from jglmm.tables.text import Factor
@@ -36,7 +36,7 @@ def failure(job: Job, fit: missing.Estimate) -> str:
                         "predicts its responses; correct it, or merge it with another level"
                     )
         columns = data.x if data.instruments is None else np.hstack([data.x, data.instruments])
-        kept = _independent(np.asarray(columns)[data.responded & (data.weight > 0)])
+        kept = independent_of_earlier(np.asarray(columns)[data.responded & (data.weight > 0)])
         if dependent := np.delete(table.x_names + table.instrument_names, kept).tolist():
             return (
                 f"among the respondents, {listed(dependent)} is constant or a combination of the "

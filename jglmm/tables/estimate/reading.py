@@ -13,7 +13,7 @@ from jglmm.tables.expressions import Variable, name_of, numbers
 from jglmm.tables.formula import INTERCEPT, Formula, Term, parse, reads, variable_of
 from jglmm.tables.frames import Frame
 from jglmm.tables.nonignorable import follow_up_flags, require_complete, right_side
-from jglmm.tables.problem import _weights, pad, pad_rows, padded_matrix
+from jglmm.tables.problem import pad, pad_rows, padded_matrix, row_weights
 from jglmm.tables.programs import padded_size
 from jglmm.tables.text import first_row
 
@@ -71,7 +71,7 @@ def read_table(
 
     responses = [name_of(variable) for variable in outcomes]
     y = np.column_stack([numbers(variable, frame, {}) for variable in outcomes])
-    weight = _weights(frame, weights)
+    weight = row_weights(frame, weights)
     seen = _seen(y, responses)
     flags = None if follow_up is None else follow_up_flags(frame, follow_up, seen, responses[0])
     responded = seen if flags is None else seen & ~flags
