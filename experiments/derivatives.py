@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import expit
 
 from jglmm import families, mixed, penalties
+from jglmm.numerics.compiler import compiler_options
 
 FAMILIES = ("binomial", "poisson", "negative_binomial", "gamma", "inverse_gaussian", "gaussian")
 PENALTIES = ("scad", "lasso", "mcp", "adaptive_lasso")
@@ -124,7 +125,7 @@ def main():
     print("| Case | Largest relative error |\n|---|---|")
     for case in cases(arguments.all):
         if not arguments.cases or any(word in " ".join(case) for word in arguments.cases):
-            error = worst_error(*case, compiler_options={"xla_backend_optimization_level": 0})
+            error = worst_error(*case, compiler_options=compiler_options(0))
             print(f"| {', '.join(case)} | {error:.0e} |", flush=True)
 
 

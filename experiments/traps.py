@@ -6,12 +6,13 @@ python experiments/traps.py [--replicates 200] [CASE ...]
 import argparse
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
 import jax
 import numpy as np
 
 from jglmm import families, mixed
+from jglmm.numerics.compiler import compiler_options
 from jglmm.numerics.status import Status, succeeded
 
 
@@ -77,7 +78,8 @@ def draw(design, rng, before=None, after=None, alpha=0.0):
 
 @cache
 def selector(family, capacity):
-    return jax.jit(lambda data: mixed.select(data, families.get(family), capacity=capacity))
+    select = partial(mixed.select, family=families.get(family), capacity=capacity)
+    return jax.jit(select, compiler_options=compiler_options(1))
 
 
 def exact(result, design):

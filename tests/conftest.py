@@ -1,9 +1,18 @@
+import os
 from pathlib import Path
 
 import jax
 import pytest
 
+from jglmm.numerics.compiler import cpu_options
+from jglmm.tables import programs
+
 jax.config.update("jax_enable_x64", True)
+
+# Compiling takes most of the tests' time, and most programs run only a few times.
+FLAGS = " ".join(f"--{name}={str(value).lower()}" for name, value in cpu_options(0).items())
+os.environ.setdefault("XLA_FLAGS", FLAGS)
+programs.USUAL_LEVEL = 0
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,10 @@ import jax
 
 def compiler_options(level: int | None) -> dict[str, Any]:
     """For `jax.jit(..., compiler_options=)`. None is XLA's default."""
-    if level is None or jax.default_backend() != "cpu":
-        return {}
+    return {} if level is None or jax.default_backend() != "cpu" else cpu_options(level)
+
+
+def cpu_options(level: int) -> dict[str, Any]:
     options: dict[str, Any] = {"xla_backend_optimization_level": level}
     if jax.__version_info__ < (0, 11):  # an option that XLA does not know is an error
         options["xla_cpu_use_fusion_emitters"] = False

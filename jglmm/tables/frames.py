@@ -36,7 +36,10 @@ class Source(Protocol):
     """A table whose columns are not yet converted."""
 
     names: list[str]
-    block: Block | None  # among the columns that were last asked for
+
+    @property
+    def block(self) -> Block | None:
+        """Among the columns that were last asked for."""
 
     def columns(self, names: Sequence[str], labels: Collection[str]) -> dict[str, Any]:
         """Arrays of numbers, and a `Factor` for text. `labels` must keep their spelling."""

@@ -30,5 +30,9 @@ def enlarged(capacity: Any, fixed: int, random: int, *, grow: bool = False) -> A
     )
     if grow and room == capacity:
         room = capacity._make(2 * have for have in capacity)
-    check_model(*room, "the selection keeps growing; check the family, or offer fewer candidates")
+    check_model(
+        room.fixed,
+        room.random,
+        "the selection keeps growing; check the family, or offer fewer candidates",
+    )
     return room

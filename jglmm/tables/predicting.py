@@ -73,7 +73,12 @@ def _new_data(model: "Model", table: Any, known: bool, p: int, q: int) -> tuple[
             f"the table has no column {listed(absent)} to name the subjects; "
             'add it, or predict with effects="new", "zero" or "average"'
         )
-    parts = recipe.fixed.reads(), recipe.random.reads(), reads(recipe.offsets), ([], group)
+    parts: list[Any] = (
+        recipe.fixed.reads(),
+        recipe.random.reads(),
+        reads(recipe.offsets),
+        ([], group),
+    )
     names, labels = ([name for part in side for name in part] for side in zip(*parts, strict=True))
     whole = frames.read(source, names, labels)
     frame, missing = whole.complete([*names, *labels])

@@ -23,6 +23,7 @@ from jglmm.numerics.compiler import compiler_options
 from jglmm.penalties import Penalty
 from jglmm.tables.errors import InputError
 
+USUAL_LEVEL = 1  # of optimisation
 _SMALL, _LARGE = 300_000, 20_000_000  # numbers in the largest array
 _MOST_KEPT = 100  # programs on disk, of a few megabytes each
 
@@ -49,7 +50,7 @@ def _level(arrays: dict[str, Any]) -> int | None:
     size = max((np.size(leaf) for leaf in jax.tree.leaves(arrays)), default=0)
     if size > _LARGE:
         return None
-    return 0 if _folder is not None and size <= _SMALL else 1
+    return 0 if _folder is not None and size <= _SMALL else USUAL_LEVEL
 
 
 def _jit(
@@ -105,11 +106,13 @@ def _kept(path: Path, program: Any, arrays: dict[str, Any]) -> Any:
     from jax.experimental import serialize_executable
 
     with suppress(OSError, EOFError, pickle.UnpicklingError, jax.errors.JaxRuntimeError):
-        stored = pickle.loads(path.read_bytes())
+        code, takes, gives = pickle.loads(path.read_bytes())
         # JAX links LAPACK only when it lowers a call to it, which a stored program skips.
         jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2))
         path.touch()
-        return serialize_executable.deserialize_and_load(*stored, None, jax.devices()[:1])
+        return serialize_executable.deserialize_and_load(
+            code, takes, gives, None, jax.devices()[:1]
+        )
     with _without_jax_cache():
         compiled = program.lower(**arrays).compile()
     with suppress(OSError):

@@ -1,16 +1,7 @@
-from functools import partial
-
-import jax
 import numpy as np
 import pytest
 
 from jglmm import mixed
-
-
-@pytest.fixture(scope="session")
-def quick():
-    """`jax.jit` without optimisation, for programs that run only a few times."""
-    return partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 @pytest.fixture(scope="session")

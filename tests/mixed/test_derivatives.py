@@ -13,11 +13,10 @@ from jglmm import families, mixed
     "case", [("penalised", "negative_binomial", "scad"), ("laplace tilt", "binomial")], ids=str
 )
 def test_gradients_under_vmap_match_central_differences(case):
-    options = {"xla_backend_optimization_level": 0}
-    assert worst_error(*case, alone=False, compiler_options=options) < 1e-5
+    assert worst_error(*case, alone=False) < 1e-5
 
 
-def test_a_failed_replicate_can_be_masked_out_of_a_shared_gradient(quick):
+def test_a_failed_replicate_can_be_masked_out_of_a_shared_gradient():
     data = sample("poisson")[0]
     responses = jnp.stack([data.y, data.y.at[0].set(jnp.nan)])
 
@@ -28,4 +27,4 @@ def test_a_failed_replicate_can_be_masked_out_of_a_shared_gradient(quick):
         return jnp.sum(jnp.where(fits.status == 0, fits.beta[:, 0], 0.0))
 
     # Raising every offset by one lowers the intercept by one.
-    np.testing.assert_allclose(quick(jax.grad(total))(data.offset).sum(), -1, atol=1e-6)
+    np.testing.assert_allclose(jax.jit(jax.grad(total))(data.offset).sum(), -1, atol=1e-6)

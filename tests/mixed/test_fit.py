@@ -11,8 +11,8 @@ from jglmm.numerics.status import Status
 
 
 @pytest.fixture(scope="module")
-def fit(quick):
-    return quick(lambda data: mixed.fit(data, families.poisson()))
+def fit():
+    return jax.jit(lambda data: mixed.fit(data, families.poisson()))
 
 
 @pytest.fixture(scope="module")
@@ -80,9 +80,9 @@ def test_laplace_is_at_the_maximum_with_the_hessians_errors(data, fit):
     np.testing.assert_allclose(result.se, [*se, 0], rtol=1e-4)
 
 
-def test_quadrature_is_at_the_maximum_of_the_integral(data, quick):
+def test_quadrature_is_at_the_maximum_of_the_integral(data):
     two = data._replace(z=data.z[:, :2])
-    result = quick(lambda d: mixed.fit(d, families.poisson(), method="agq", nodes=11))(two)
+    result = jax.jit(lambda d: mixed.fit(d, families.poisson(), method="agq", nodes=11))(two)
     theta = theta_of(result)
     assert result.loglik == pytest.approx(on_a_grid(data, theta), abs=1e-4)
     np.testing.assert_allclose(slopes(lambda at: on_a_grid(data, at), theta), 0, atol=2e-3)

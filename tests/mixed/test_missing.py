@@ -23,18 +23,18 @@ LAWS = {
 
 
 @pytest.mark.parametrize("name", LAWS)
-def test_a_missing_row_reports_the_imputed_score(name, quick):
+def test_a_missing_row_reports_the_imputed_score(name):
     family, (phi, law) = families.get(name), LAWS[name]
     eta, h = np.linspace(-1, 2.5, 6), np.linspace(2, 0, 6)[:, None]
     model = Nonresponse(np.zeros(6, bool), None, h, np.array([1, -0.4, 0]), None)
     response = Response(np.ones(6), np.full(6, 9.0) if name == "binomial" else None, model)
     wrapped = imputing(family, 32)
-    loglik, score = quick(lambda *a: (wrapped.log_likelihood(*a), wrapped.score(*a)))(
+    loglik, score = jax.jit(lambda *a: (wrapped.log_likelihood(*a), wrapped.score(*a)))(
         response, eta, phi
     )
     y = law(np.asarray(family.link.mean(eta))).ppf((np.arange(5000)[:, None] + 0.5) / 5000)
     chance = expit(0.4 * y - h.T)
-    complete = quick(family.score)(response._replace(y=y), eta + 0 * y, phi)
+    complete = jax.jit(family.score)(response._replace(y=y), eta + 0 * y, phi)
     np.testing.assert_allclose(loglik, np.log(chance.mean(0)), atol=3e-3)
     np.testing.assert_allclose(score, np.average(complete, 0, chance), atol=1e-2)
 
@@ -48,9 +48,9 @@ def dropout(seed):
     return data, hidden, mixed.Missing(seen, data.x[:, [0, 3]], follow_up)
 
 
-def test_the_response_model_is_the_offset_logistic_regression(quick):
+def test_the_response_model_is_the_offset_logistic_regression():
     data, hidden, missing = dropout(0)
-    fitted = quick(attach)
+    fitted = jax.jit(attach)
     model, real = fitted(hidden, missing)[0].extra, data.weight > 0
     known = real & (missing.seen | missing.follow_up)
     columns = np.column_stack([missing.covariates, data.y])[known]
@@ -97,7 +97,7 @@ def balanced(seed, subjects=60, visits=4):
     return mixed.make_data(y, one, one, subject), y.reshape(subjects, visits).mean(1)
 
 
-def test_on_a_balanced_design_it_is_empirical_likelihood_for_the_subject_means(quick):
+def test_on_a_balanced_design_it_is_empirical_likelihood_for_the_subject_means():
     """beta is then their mean, so both the interval and the moment have a closed counterpart."""
     data, means = balanced(0)
 
@@ -105,7 +105,7 @@ def test_on_a_balanced_design_it_is_empirical_likelihood_for_the_subject_means(q
         means = data.by_subject(data.y)[:, None] / 4
         return (means - beta[0]) ** 2 - known
 
-    fit = quick(lambda moments: mixed.fit(data, families.gaussian(), moments=moments))
+    fit = jax.jit(lambda moments: mixed.fit(data, families.gaussian(), moments=moments))
     result = fit(mixed.Moments(second_moment, 1.25))
 
     def statistic(beta):
@@ -119,6 +119,6 @@ def test_on_a_balanced_design_it_is_empirical_likelihood_for_the_subject_means(q
     assert fit(mixed.Moments(second_moment, 2.5)).moment_statistic > stats.chi2.isf(0.001, 1)
     assert fit(mixed.Moments(second_moment, -1.0)).status == Status.INFEASIBLE
 
-    ends = quick(lambda: mixed.fit(data, families.gaussian(), el_level=0.9))().el_interval[0]
+    ends = jax.jit(lambda: mixed.fit(data, families.gaussian(), el_level=0.9))().el_interval[0]
     ratios = jax.vmap(lambda end: el.solve((means - end)[:, None]).statistic)(ends)
     np.testing.assert_allclose(ratios, stats.f.ppf(0.9, 1, 59), rtol=1e-4)

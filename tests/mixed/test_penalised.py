@@ -84,14 +84,14 @@ def test_the_source_start_does_not_diverge(draws, fit):
     assert agreeing >= len(draws) / 2
 
 
-def test_more_columns_than_rows_batched_equals_looped_and_capacity_is_reported(counts, quick):
+def test_more_columns_than_rows_batched_equals_looped_and_capacity_is_reported(counts):
     def fit(data, level):
         return mixed.penalised(data, families.poisson(), level, 1.2, capacity=mixed.Capacity(8, 4))
 
     data, levels = counts(2, p=150, q=8, subjects=25, rows=120), np.array([2.5, 3.0, 0.5])
-    batched = quick(jax.vmap(fit, (None, 0)))(data, levels)
+    batched = jax.jit(jax.vmap(fit, (None, 0)))(data, levels)
     assert list(succeeded(batched.status)) == [True, True, False]
     assert batched.status[2] == Status.CAPACITY and batched.fixed[0, 2]
-    alone = quick(fit)
+    alone = jax.jit(fit)
     for i in range(2):
         np.testing.assert_allclose(batched.beta[i], alone(data, levels[i]).beta, atol=1e-9)

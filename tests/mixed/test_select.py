@@ -15,11 +15,11 @@ DESIGN = traps.COUNTS
 SELECT = traps.selector("poisson", DESIGN.capacity)
 
 
-def test_batched_equals_looped_and_a_failed_replicate_harms_no_other(quick):
+def test_batched_equals_looped_and_a_failed_replicate_harms_no_other():
     draws = [traps.draw(DESIGN, np.random.default_rng(seed)) for seed in range(3)]
     draws[2].y[0] = np.nan
     batch = jax.tree.map(lambda *fields: np.stack(fields), *draws)
-    batched = quick(jax.vmap(SELECT))(batch)
+    batched = jax.jit(jax.vmap(SELECT.__wrapped__))(batch)
     assert batched.status[2] == Status.NON_FINITE
     for i in range(2):
         alone = SELECT(draws[i])
@@ -44,20 +44,20 @@ def test_a_model_too_large_for_the_capacity_is_reported(truth):
     assert result.needed.fixed > 16 or result.needed.random > 5
 
 
-def test_the_group_step_alone_with_factors_whole_and_terms_forced(quick):
+def test_the_group_step_alone_with_factors_whole_and_terms_forced():
     term, forced = np.arange(51), np.arange(51) == 40
     term[[8, 20, 21]] = 8
     terms = mixed.Terms(fixed_term=term, fixed_forced=forced)
     options = {"random_step": "group", "polish": False, "penalty": penalties.mcp(), "method": None}
-    select = quick(lambda data: mixed.select(data, families.poisson(), terms, **options))
+    select = jax.jit(lambda data: mixed.select(data, families.poisson(), terms, **options))
     result = select(traps.draw(DESIGN, np.random.default_rng(0)))
     assert succeeded(result.status) and result.change < 1e-3
     assert set(np.flatnonzero(result.fixed)) == {0, 1, 2, 5, 8, 20, 21, 40}
     assert set(np.flatnonzero(result.random)) == {0, 1, 2}
 
 
-def test_overdispersed_trials_buy_no_false_effects(quick):
-    select = quick(lambda data: mixed.select(data, families.binomial(), method=None))
+def test_overdispersed_trials_buy_no_false_effects():
+    select = jax.jit(lambda data: mixed.select(data, families.binomial(), method=None))
     rng, subject = np.random.default_rng(0), np.repeat(np.arange(40), 6)
     exact = 0
     for _ in range(5):
