@@ -14,10 +14,10 @@ from jax import Array, lax
 from jglmm.families import Family
 from jglmm.mixed.candidates import Candidates
 from jglmm.mixed.criterion import Prices
-from jglmm.mixed.loop import Estimate, matching, members
+from jglmm.mixed.loop import Ending, Estimate, matching, members
 from jglmm.mixed.maximise import Model, maximise, modes_of, unpack, warm_start
 from jglmm.mixed.moves import Moves, Outlook, columns_or_means, original, outlook
-from jglmm.numerics.small import matmul, matvec, short_sum, take, top
+from jglmm.numerics.small import choose, matmul, matvec, short_sum, take, top
 from jglmm.numerics.status import Status, first_failure
 
 _TOLERANCE = 0.02  # on the criterion
@@ -68,10 +68,24 @@ def _moved(c: Candidates, s: _State, move: Moves, hierarchy: bool) -> tuple[Esti
     return model, fixed.sum(dtype=jnp.int32), random.sum(dtype=jnp.int32)
 
 
+def proposal(ending: Ending, first: Estimate, slots: int) -> Polished:
+    """The loop's model, or its `first` if it broke down, with `slots` to hold subject means too."""
+    model, criterion, wanted = ending.outcome[:3]
+    model = choose(ending.status == Status.NON_FINITE, first, model)
+    more = (0, slots - len(model.fixed))
+    model = model._replace(
+        fixed=jnp.pad(model.fixed, more, constant_values=-1), beta=jnp.pad(model.beta, more)
+    )
+    return Polished(
+        model, criterion, jnp.zeros(len(model.eta), bool), wanted, jnp.int32(0), ending.status
+    )
+
+
 def polish(
-    c: Candidates, family: Family, prices: Prices, first: Estimate, skip: Array, hierarchy: bool
+    c: Candidates, family: Family, prices: Prices, proposed: Polished, hierarchy: bool
 ) -> Polished:
-    """Search from `first`, unless `skip`."""
+    """Search from the proposal, unless that has outgrown the capacity already."""
+    first, skip = proposed.model, proposed.status == Status.CAPACITY
     capacity = len(first.fixed), len(first.random)
     max_fits = 30 + 4 * sum(capacity)
 
@@ -148,7 +162,7 @@ def polish(
             modes=modes,
             criterion=jnp.full((), jnp.inf),
             outlook=jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes),
-            outliers=jnp.zeros(len(first.eta), bool),
+            outliers=proposed.outliers,
             allowance=jnp.zeros(()),
             wanted=(zero, zero),
             fits=zero,
@@ -160,4 +174,5 @@ def polish(
         (jnp.isnan(last.criterion), Status.NON_FINITE),
         (unfinished(last), Status.STEP_LIMIT),
     )
-    return Polished(last.model, last.criterion, last.outliers, wanted, last.fits, status)
+    polished = Polished(last.model, last.criterion, last.outliers, wanted, last.fits, status)
+    return choose(skip, proposed, polished)

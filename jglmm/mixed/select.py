@@ -23,7 +23,7 @@ from jglmm.mixed.refit import Fit, refit
 from jglmm.mixed.tuning import Path
 from jglmm.numerics.precision import require_float64
 from jglmm.numerics.small import spread, take
-from jglmm.numerics.status import Status, first_failure, succeeded
+from jglmm.numerics.status import first_failure, succeeded
 from jglmm.penalties import Penalty
 
 RANDOM_STEPS = ("likelihood", "group")
@@ -39,7 +39,7 @@ class Selection(NamedTuple):
     se: Array  # (p,) from the refit, so it ignores the selection
     fixed_index: Array  # (capacity.fixed,) the selected columns in rising order, then -1
     random_index: Array  # (capacity.random,)
-    fit: Fit | None  # on those columns
+    fit: Fit | None  # on those columns; extra variance that was allowed but not found is 0
     overdispersed: Array  # whether the refit is of `families.overdispersed(family)`
     criterion: Array
     status: Array
@@ -113,34 +113,21 @@ def select(
     )
     first = loop.start(c, wider, min(room.fixed, p), room.random)
     # The polish takes over from a loop that is merely close.
-    ending = loop.iterate(c, wider, price, steps, first, *((0.2, 30) if polish else (1e-3, 100)))
+    tolerance, passes = (0.2, 30) if polish else (1e-3, 100)
+    ending = loop.iterate(c, wider, price, steps, first, tolerance, passes)
     c = c._replace(data=c.data._replace(subject_weight=ending.outcome.subject_weight))
-    model, criterion, wanted = ending.outcome[:3]
-    model, status = _with_room(model, room.fixed), ending.status
-    outliers, fits = jnp.zeros(len(data.y), bool), jnp.int32(0)
+    found = polishing.proposal(ending, first, room.fixed)
     if polish:
-        full = status == Status.CAPACITY
-        model = jax.tree.map(
-            partial(jnp.where, status == Status.NON_FINITE), _with_room(first, room.fixed), model
-        )
-        polished = polishing.polish(c, wider, price, model, full, hierarchy)
-        model, criterion, outliers, fits = (
-            polished.model,
-            polished.criterion,
-            polished.outliers,
-            polished.fits,
-        )
-        wanted = jax.tree.map(partial(jnp.where, full), wanted, polished.wanted)
-        status = first_failure((full, status), (True, polished.status))
-
-    status = first_failure((~succeeded(response_status), response_status), (True, status))
+        found = polishing.polish(c, wider, price, found, hierarchy)
+    model = found.model
+    status = first_failure((~succeeded(response_status), response_status), (True, found.status))
 
     between = spread(model.fixed >= p, jnp.where(model.fixed >= p, model.fixed - p, -1), p)
     index = jnp.where(model.fixed >= p, -1, model.fixed)
     model = model._replace(beta=jnp.where(index >= 0, model.beta, 0.0))
     extra = jnp.asarray(False)
     if tests_extra:
-        extra = _is_overdispersed(c, wider, model, outliers)
+        extra = _is_overdispersed(c, wider, model, found.outliers)
         model = model._replace(dispersion=jnp.where(extra, model.dispersion, 0.0))
 
     fitted, beta, se = None, c.x.coefficients(spread(model.beta, index, p)), jnp.full(p, jnp.nan)
@@ -165,24 +152,16 @@ def select(
         random_index=model.random,
         fit=fitted,
         overdispersed=extra,
-        criterion=criterion,
+        criterion=found.criterion,
         status=status,
         iterations=ending.iterations,
         change=ending.outcome.change,
-        fits=fits,
-        needed=Capacity(*wanted),
-        outliers=outliers,
+        fits=found.fits,
+        needed=Capacity(*found.wanted),
+        outliers=found.outliers,
         between=between,
         fixed_path=ending.outcome.reports[0],
         random_path=ending.outcome.reports[1],
-    )
-
-
-def _with_room(model: Estimate, slots: int) -> Estimate:
-    """Add empty fixed slots, for subject means."""
-    more = (0, slots - len(model.fixed))
-    return model._replace(
-        fixed=jnp.pad(model.fixed, more, constant_values=-1), beta=jnp.pad(model.beta, more)
     )
 
 

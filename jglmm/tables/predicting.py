@@ -73,7 +73,7 @@ def _new_data(model: "Model", table: Any, known: bool, p: int, q: int) -> tuple[
             f"the table has no column {listed(absent)} to name the subjects; "
             'add it, or predict with effects="new", "zero" or "average"'
         )
-    parts: list[Any] = (
+    parts: Any = (
         recipe.fixed.reads(),
         recipe.random.reads(),
         reads(recipe.offsets),
