@@ -53,6 +53,10 @@ class Family(NamedTuple):
     complete: Any = None
     pearson: Callable[..., Array] | None = None
 
+    @property
+    def counts_successes(self) -> bool:
+        return self.link.log_complement is not None
+
     def sensitivity(self, response: Response, eta: Array, dispersion: ArrayLike) -> Array:
         """d log var(y) / d dispersion."""
         weight = (self.complete or self).weight

@@ -42,6 +42,7 @@ class Outlook(NamedTuple):
     entry: Entry
     suspects: Array  # (N,) the rows that the last move sets aside
     too_wide: Array  # the width of a promising term that cannot fit
+    inflation: Array  # multiplies the prices of fixed terms
 
 
 def fixed_label(c: Candidates, index: Array) -> Array:
@@ -69,12 +70,17 @@ def outlook(
     model: Estimate,
     modes: Array,
     row_score: Array,
+    inflation: Array,
     hierarchy: bool,
 ) -> Outlook:
-    """Look around from a Laplace fit, given its modes and its rows' scores."""
+    """Look around from a Laplace fit, given its modes, its rows' scores and the inflation so far."""
     data, term = c.data, c.terms.random_term
     working = pseudo_response(data, family, model.eta, model.dispersion)
     p = precision(c.on(model.random), working.weight, model.factor)
+    leverage = p.leverage()
+    # It never falls, so that the search cannot cycle.
+    inflation = jnp.maximum(inflation, _inflation(family, p, leverage, row_score))
+    prices = prices._replace(fixed=inflation * prices.fixed)
     fixed, random = members(model.fixed, len(prices.width)), members(model.random, len(term))
     has_parent = (c.terms.parent >= 0) & hierarchy
     locked = c.terms.fixed_forced | c.parents(random & has_parent)
@@ -108,10 +114,25 @@ def outlook(
     together = jnp.where(loose & (freed > 0) & (loss < _DROP_RANDOM * cost), loss - cost, jnp.inf)
     drops = Moves(alone, none, none, label), Moves(together, fixed_label(c, parent), none, label)
 
-    suspects = _suspects(c, family, prices, model, p.leverage())
+    suspects = _suspects(c, family, prices, model, leverage)
     set_aside = Moves(jnp.where(suspects.any(), -1e9, jnp.inf)[None], *[none[:1]] * 3)
     moves = zip(*fixed_moves, additions, *drops, set_aside, strict=True)
-    return Outlook(Moves(*map(jnp.concatenate, moves)), entry, suspects, too_wide)
+    return Outlook(Moves(*map(jnp.concatenate, moves)), entry, suspects, too_wide, inflation)
+
+
+def _inflation(family: Family, p: Precision, leverage: Array, row_score: Array) -> Array:
+    """How much too large Laplace's likelihood ratio is for a column of noise.
+
+    With binary responses and large effects, Laplace's method overshoots D, and the variance of
+    the score then exceeds the information. The trace of P understates that information by up to
+    15%, which is allowed for. Other responses have a dispersion to take up the excess.
+    """
+    data = p.data
+    if not family.counts_successes or data.trials is not None:
+        return jnp.ones(())
+    omega, times = data.to_rows(data.subject_weight), jnp.where(data.weight > 0, data.weight, 1.0)
+    ratio = (omega @ (row_score**2 / times)) / (omega @ (p.weight * (1 - leverage / times)))
+    return jnp.maximum(ratio / 1.15, 1.0)
 
 
 def _fixed_moves(

@@ -92,6 +92,9 @@ def polish(
     def without(outliers: Array) -> Candidates:
         return c._replace(data=c.data._replace(weight=jnp.where(outliers, 0.0, c.data.weight)))
 
+    def of_fixed(model: Estimate) -> Array:
+        return prices.of_fixed(original(model.fixed, len(prices.width)))
+
     def attempt(s: _State) -> _State:
         moves, unfitted = s.outlook.moves, jnp.isinf(s.criterion)
         next_move = jnp.argmin(moves.change)
@@ -105,26 +108,24 @@ def polish(
         model = Model(
             data, trial.fixed >= 0, pattern, jnp.asarray(family.dispersion is not None), c.unit
         )
-        price = prices.of_fixed(original(trial.fixed, len(prices.width))) + prices.of_random(
-            pattern
-        )
-        goal = jnp.where(aside.any(), -jnp.inf, (price + s.allowance - s.criterion) / 2)
+        price = of_fixed(trial) + prices.of_random(pattern)
+        to_beat = s.criterion - (s.outlook.inflation - 1) * (of_fixed(trial) - of_fixed(s.model))
+        goal = jnp.where(aside.any(), -jnp.inf, (price + s.allowance - to_beat) / 2)
         goal = jnp.where(fits, goal, jnp.inf)
         best = maximise(family, model, *warm_start(family, model, trial), _TOLERANCE, goal, 1)
         beta, factor, dispersion = unpack(family, model, best.theta)
         each = prices.outlier - 2 * c.data.row_weight * family.saturated(data.response, dispersion)
         allowance = s.allowance + jnp.sum(jnp.where(aside, each, 0.0))
         criterion = price + allowance - 2 * best.point.loglik - best.decrement
-        better = fits & (criterion < s.criterion - _TOLERANCE)
+        better = fits & (criterion < to_beat - _TOLERANCE)
 
         def accept() -> _State:
             effects = matvec(factor, best.point.modes)
             fitted = Estimate(
                 trial.fixed, beta, trial.random, factor, effects, dispersion, best.point.eta
             )
-            ahead = outlook(
-                kept, family, prices, fitted, best.point.modes, best.point.row_score, hierarchy
-            )
+            seen = best.point.modes, best.point.row_score, s.outlook.inflation
+            ahead = outlook(kept, family, prices, fitted, *seen, hierarchy)
             return s._replace(
                 model=fitted,
                 modes=best.point.modes,
@@ -150,7 +151,7 @@ def polish(
         return jnp.isinf(s.criterion) | jnp.any(s.outlook.moves.change < jnp.inf)
 
     modes = modes_of(first.factor, first.effects)
-    shapes = outlook.eval_shape(c, family, prices, first, modes, first.eta, hierarchy)
+    shapes = outlook.eval_shape(c, family, prices, first, modes, first.eta, jnp.ones(()), hierarchy)
     zero = jnp.int32(0)
     last = lax.while_loop(
         lambda s: (

@@ -69,7 +69,7 @@ class Problem:
         return np.asarray(self.data.z)[: len(self.rows), : len(self.recipe.random.names)]
 
     def is_binary(self, family: Family) -> bool:
-        return _counts_successes(family) and self.data.trials is None
+        return family.counts_successes and self.data.trials is None
 
     def on(self, fixed: np.ndarray, random: np.ndarray, p: int, q: int) -> Data:
         """The data on some columns, padded to p and q of them."""
@@ -269,10 +269,6 @@ def _by_subject(frame: Frame, name: str | None, group: Factor) -> np.ndarray:
     return weight
 
 
-def _counts_successes(family: Family) -> bool:
-    return family.link.log_complement is not None
-
-
 def _response(
     formula: Formula, frame: Frame, family: Family, weight: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
@@ -286,17 +282,17 @@ def _response(
     if not known.any():
         raise InputError(f"the response {name!r} is missing in every row")
     if not known.all():
-        y = np.where(known, y, 0.0 if _counts_successes(family) else y[known][0])
+        y = np.where(known, y, 0.0 if family.counts_successes else y[known][0])
         frame = replace(frame, columns=frame.columns | {name: y})
     failures = [numbers(variable, frame, {}) for variable in formula.response[1:]]
     trials = None
     if failures:
-        if not _counts_successes(family):
+        if not family.counts_successes:
             raise InputError(f'cbind() is for family="binomial", not {family.name!r}')
         rule = f"the failures {name_of(formula.response[1])!r} must be whole numbers from 0 up"
         frame.require((failures[0] >= 0) & (failures[0] % 1 == 0), failures[0], rule)
         trials = y + failures[0]
-    elif _counts_successes(family) and (y % 1).any() and (weight > 1).any():
+    elif family.counts_successes and (y % 1).any() and (weight > 1).any():
         # As in R: proportions, with the numbers of trials as weights.
         successes = y * weight
         ok = (abs(successes - successes.round()) < 1e-3) & (weight % 1 == 0)
@@ -324,7 +320,7 @@ def _check_subjects(
         raise InputError(
             f"{name!r} has the one level {listed(group.levels)}; it needs at least two"
         )
-    binary = _counts_successes(family) and trials is None
+    binary = family.counts_successes and trials is None
     if len(group.levels) == len(group.codes) and (binary or family.dispersion is not None):
         raise InputError(
             f"every row has its own {name!r}, so random effects cannot be told from noise; "
