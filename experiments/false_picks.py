@@ -33,7 +33,7 @@ REAL = {  # family, group, fixed candidates, slope candidates, terms that should
 }
 
 
-def with_noise(folder, name, draws, columns=50, slopes=5):
+def with_noise(folder, name, draws, columns=50, slopes=5, **options):
     """The shares of draws that converge, that pick noise, and that keep the known terms whole."""
     family, group, fixed, random, known = REAL[name]
     table = pd.read_csv(Path(folder) / f"{name}.csv")
@@ -49,7 +49,7 @@ def with_noise(folder, name, draws, columns=50, slopes=5):
         frame = table[["y", group, *fixed]].join(pd.DataFrame(added, columns=noise))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            model = jglmm.select(formula, frame, family=family)
+            model = jglmm.select(formula, frame, family=family, **options)
         kept = [
             sum(c.startswith(term) for c in model.selected_fixed) == n for term, n in widths.items()
         ]

@@ -4,7 +4,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from jglmm.numerics.compiler import cpu_options
+from jglmm.numerics.compiler import cpu_options, trace_quickly
 from jglmm.tables import programs
 
 jax.config.update("jax_enable_x64", True)
@@ -13,6 +13,7 @@ jax.config.update("jax_enable_x64", True)
 FLAGS = " ".join(f"--{name}={str(value).lower()}" for name, value in cpu_options(0).items())
 os.environ.setdefault("XLA_FLAGS", FLAGS)
 programs.USUAL_LEVEL = 0
+trace_quickly()
 
 
 @pytest.fixture(scope="session")

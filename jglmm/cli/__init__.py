@@ -90,8 +90,10 @@ def cache_folder() -> Path | None:
 def _keeping_compiled_programs() -> AbstractContextManager[None]:
     import jax
 
+    from jglmm.numerics.compiler import trace_quickly
     from jglmm.tables import programs
 
+    trace_quickly()
     folder = cache_folder()
     if folder and not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(folder / "jax"))

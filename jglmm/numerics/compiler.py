@@ -4,6 +4,7 @@ On a CPU, a selection compiles in about half the time at level 1 and a quarter a
 runs about 1.2 and 7 times slower. Other devices keep their defaults.
 """
 
+import gc
 from typing import Any
 
 import jax
@@ -12,6 +13,13 @@ import jax
 def compiler_options(level: int | None) -> dict[str, Any]:
     """For `jax.jit(..., compiler_options=)`. None is XLA's default."""
     return {} if level is None or jax.default_backend() != "cpu" else cpu_options(level)
+
+
+def trace_quickly() -> None:
+    """For a process of our own: a quarter of a first call goes on garbage and source locations."""
+    gc.set_threshold(100_000, 50, 100)
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    jax.config.update("jax_include_full_tracebacks_in_locations", False)
 
 
 def cpu_options(level: int) -> dict[str, Any]:

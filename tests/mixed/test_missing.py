@@ -114,7 +114,7 @@ def test_on_a_balanced_design_it_is_empirical_likelihood_for_the_subject_means()
         )
 
     best = optimize.minimize_scalar(statistic, (0.9, 1.1), tol=1e-10)
-    assert result.beta[0] == pytest.approx(best.x, abs=0.01 * result.se[0])  # equal to first order
+    assert result.beta[0] == pytest.approx(best.x, abs=0.01 * float(result.se[0]))  # to first order
     assert result.moment_statistic == pytest.approx(best.fun, abs=1e-4)
     assert fit(mixed.Moments(second_moment, 2.5)).moment_statistic > stats.chi2.isf(0.001, 1)
     assert fit(mixed.Moments(second_moment, -1.0)).status == Status.INFEASIBLE

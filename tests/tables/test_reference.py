@@ -1,7 +1,8 @@
-"""A few of the comparisons with R that experiments/reference_fits.py makes."""
+"""Real data: a few of the runs of reference_fits.py and false_picks.py in experiments/."""
 
 import pytest
 
+from experiments.false_picks import with_noise
 from experiments.reference_fits import compare
 
 
@@ -19,3 +20,13 @@ from experiments.reference_fits import compare
 def test_fit_matches_r(shared, model, fit):
     ((_, matches, errors),) = compare(shared / "reference/glmm", [model], [fit])
     assert matches, errors
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"), [("epil", 200), ("toenail", 50), ("contraception", 50), ("basal", 50)]
+)
+def test_selection_on_real_data_among_noise(shared, name, columns):
+    folder = shared / "reference/glmm"
+    converged, noise, kept = with_noise(folder, name, 15, columns, method="laplace")
+    assert converged == kept == 1
+    assert noise <= 0.2
