@@ -52,9 +52,9 @@ class Scaling(NamedTuple):
         return self.gain * standardised - self.one * ((self.centre * self.gain) @ standardised)
 
 
-def _scaling(data: Data, side: str, unit: Array, block: Array) -> Scaling:
+def _scaling(data: Data, side: str, means: Array, unit: Array, block: Array) -> Scaling:
     share = data.row_weight / data.row_weight.sum()
-    mean = share @ getattr(data, side)
+    mean = data.by_subject(share) @ means
     variance = data.total(lambda rows: rows.weight @ (getattr(rows, side) - mean) ** 2, share)
     constant = variance <= (1e-11 * mean) ** 2
     level = constant & (mean != 0)
@@ -129,8 +129,9 @@ def prepare(data: Data, family: Family, terms: Terms) -> Candidates:
     if family.link.has_units:
         unit = jnp.sqrt(eta_variance(data, family))
     block = given(terms.block, jnp.zeros(q, jnp.int32))
-    x = _scaling(data, "x", unit, jnp.zeros(p, jnp.int32))
-    z = _scaling(data, "z", unit, block)
+    means, z_means = subject_means(data, "x"), subject_means(data, "z")
+    x = _scaling(data, "x", means, unit, jnp.zeros(p, jnp.int32))
+    z = _scaling(data, "z", z_means, unit, block)
     terms = Terms(
         fixed_term=_apart(given(terms.fixed_term, jnp.arange(p, dtype=jnp.int32)), x.usable),
         random_term=_apart(given(terms.random_term, jnp.arange(q, dtype=jnp.int32)), z.usable),
@@ -140,10 +141,10 @@ def prepare(data: Data, family: Family, terms: Terms) -> Candidates:
         block=block,
     )
     data = data._replace(z=z.apply(data.z))
-    within = weight @ (data.z - data.to_rows(subject_means(data, "z"))) ** 2 / weight.sum()
+    within = weight @ (data.z - data.to_rows(z.apply(z_means))) ** 2 / weight.sum()
     varies = term_totals(within, terms.random_term) > 1e-12 * unit**2
     allowed = z.usable & (varies | z.intercept | terms.random_forced | ~jnp.any(z.intercept))
-    means, rows = subject_means(data, "x"), data.by_subject(weight)
+    rows = data.by_subject(weight)
     between_share = jnp.minimum(rows @ (x.apply(means) / unit) ** 2 / rows.sum(), 1.0)
     return Candidates(data, x, z, terms, unit, allowed, means, between_share)
 
@@ -182,6 +183,7 @@ def _apart(term: Array, usable: Array) -> Array:
 def _equal_columns(data: Data) -> Array:
     """For each column of z, the column of x that equals it, judged by one irregular sum."""
     probe = data.weight * jnp.cos(jnp.arange(len(data.y)) ** 1.5)
-    of_x, of_z = probe @ data.x, (probe @ data.z)[:, None]
-    equal = jnp.abs(of_x - of_z) < 1e-11 * jnp.abs(of_z)
-    return jnp.where(equal.any(1), equal.argmax(1), -1).astype(jnp.int32)
+    of_x, of_z = probe @ data.x, probe @ data.z
+    order, slack = jnp.argsort(of_x), 1e-11 * jnp.abs(of_z)
+    nearest = order[jnp.searchsorted(of_x[order], of_z - slack)]
+    return jnp.where(jnp.abs(of_x[nearest] - of_z) < slack, nearest, -1).astype(jnp.int32)

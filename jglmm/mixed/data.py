@@ -17,7 +17,7 @@ from jglmm.families import Response
 from jglmm.numerics.precision import require_float64
 from jglmm.numerics.small import outer, short_sum
 
-MANY_ROWS, _BLOCKS = 65_536, 12
+MANY_ROWS, _LARGE, _BLOCKS = 65_536, 1 << 23, 12
 
 
 class Data(NamedTuple):
@@ -60,10 +60,10 @@ class Data(NamedTuple):
     def total(self, function: Callable[["Data"], Any], weight: Array) -> Any:
         """`function` of x, z and subject with this `weight`, in which it must be linear.
 
-        Many rows are taken a block at a time, so that nothing as large as x is formed.
+        A long or large x is taken a block of rows at a time, so that nothing of its size is formed.
         """
         rows = len(weight)
-        if rows <= MANY_ROWS:
+        if rows <= MANY_ROWS and self.x.size <= _LARGE:
             return function(self._replace(weight=weight))
         size = -(-rows // _BLOCKS)
 

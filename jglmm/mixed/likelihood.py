@@ -76,8 +76,11 @@ def _mode_residual(family: Family, modes: Array, given: _Conditional) -> Array:
 
 
 def _inverse_curvature(data: Data, information: Array) -> tuple[Array, Array]:
-    curvature = data.outer_by_subject(information[:, None] * data.z, data.z)
-    return invert(curvature + jnp.eye(data.z.shape[1]), _LEAST_PIVOT)
+    return _inverse_of(data.outer_by_subject(information[:, None] * data.z, data.z))
+
+
+def _inverse_of(information: Array) -> tuple[Array, Array]:
+    return invert(information + jnp.eye(information.shape[-1]), _LEAST_PIVOT)
 
 
 def _mode_solve(family: Family, modes: Array, given: _Conditional, vector: Array) -> Array:
@@ -111,8 +114,9 @@ def find_modes(
     def newton(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         modes, _, iteration = state
         score, information = _row_derivatives(family, data, given.eta(modes), given.dispersion)
-        gradient = data.by_subject(score[:, None] * given.data.z) - modes
-        step = matvec(_inverse_curvature(given.data, information)[0], gradient)
+        z = given.data.z  # a sum by subject costs much the same at any width, so two share one
+        sums = data.outer_by_subject(z, jnp.column_stack([information[:, None] * z, score]))
+        step = matvec(_inverse_of(sums[..., :-1])[0], sums[..., -1] - modes)
         length = reaches * jnp.sqrt(short_sum(matvec(parameters.factor, step) ** 2))
         long = jnp.maximum(length, 1.0)
         return modes + step * ((1 + jnp.log(long)) / long)[:, None], jnp.max(length), iteration + 1
@@ -138,7 +142,7 @@ def _attach(family: Family, modes: Array, given: _Conditional) -> Array:
 class _Average(NamedTuple):
     """Averages over the nodes, under each subject's posterior weights."""
 
-    log_integral: Array  # (n,)
+    log_integral: Array  # summed over subjects, with their weights
     score: Array  # (N,) of the rows' scores in eta
     dispersion_score: Array  # (N,)
     spread: Any  # (N, a) of score * (v - mode)
@@ -187,7 +191,7 @@ def _quadrature(
     turned = matmul(root.mT, gradient_xi)
     symmetric = jnp.tril(turned) + jnp.tril(turned, -1).mT
     return _Average(
-        jax.nn.logsumexp(log_mass, 1),
+        data.subject_weight @ jax.nn.logsumexp(log_mass, 1),
         mean_score,
         jnp.sum(by_row * dispersion_score, 1),
         matvec(data.to_rows(root), score_xi),
@@ -218,14 +222,14 @@ def evaluate(
     """The log-likelihood and its score at converged `modes`, with `nodes` in each dimension."""
     given = _conditional(data, parameters)
     modes = _attach(family, modes, given)
-    eta, loaded, phi = given.eta(modes), given.data.z, given.dispersion
+    eta, loaded, phi, omega = given.eta(modes), given.data.z, given.dispersion, data.subject_weight
     (score, information), (_, third) = with_slope(
         lambda at: _row_derivatives(family, data, at, phi), eta
     )
     inverse, log_determinant = _inverse_curvature(given.data, information)
     if nodes == 1:
         kernel, kernel_slope = _row_kernel(family, given, eta)
-        at_mode = data.by_subject(kernel) - short_sum(modes**2) / 2
+        at_mode = data.to_rows(omega) @ kernel - omega @ short_sum(modes**2) / 2
         mean = _Average(at_mode, score, kernel_slope, 0.0, 0.0, inverse)
     else:
         mean = _quadrature(family, given, modes, inverse, nodes)
@@ -233,7 +237,7 @@ def evaluate(
     if family.complete is not None:
         excess, slope = _flat_mode_excess(inverse)
         mean = mean._replace(
-            log_integral=mean.log_integral - excess, sensitivity=mean.sensitivity - slope
+            log_integral=mean.log_integral - omega @ excess, sensitivity=mean.sensitivity - slope
         )
 
     leaning = matvec(data.to_rows(mean.sensitivity), loaded)
@@ -252,10 +256,9 @@ def evaluate(
         family, lambda at: _row_derivatives(family, data, eta, at), phi
     )
     # If the modes are a little off, l_i is off by the adjoint times the gradient of h.
-    omega = data.subject_weight
     missed = data.to_rows(omega) @ (score * through_mode) - omega @ short_sum(adjoint * modes)
     return Point(
-        loglik=omega @ (mean.log_integral - log_determinant / 2) + missed,
+        loglik=mean.log_integral - omega @ log_determinant / 2 + missed,
         modes=modes,
         inverse=inverse,
         eta=eta,
