@@ -4,8 +4,8 @@
 
 A measurement runs in a fresh process on one core, and its peer on the same core and data. Its time
 is a median of CPU seconds after compilation, unless the row says otherwise. `command` and `study`
-are the exceptions: they run alone at the end, by the wall clock, and need a quiet machine.
-Needs Linux.
+go by the wall clock. They run alone at the end, as do the sections that are bound by memory traffic.
+Needs Linux and a quiet machine.
 """
 
 import argparse
@@ -42,7 +42,7 @@ SECTIONS = {
     "nonresponse": extensions.nonresponse,
     "study": processes.study,
 }
-ALONE = ("command", "study")
+ALONE = ("command", "rows", "columns", "estimate", "study")
 
 
 def machine():

@@ -1,9 +1,11 @@
 """How time and memory grow with the rows, the columns and the largest subject."""
 
+import gc
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 from benchmark_tools import (
@@ -51,7 +53,8 @@ def _select(design, file, through_tables):
         call()
         seconds, model = typical(call, 1.0)
         return Cost(seconds, peak_memory(), "converged" if model.converged else "not converged")
-    data = make_data(**np.load(file))
+    data = jax.block_until_ready(make_data(**np.load(file)))
+    gc.collect()  # or JAX holds on to NumPy's copy of the file
     select = mixed.select.lower(data, families.get(design.family)).compile()
     seconds, selection = typical(partial(select, data), 1.0)
     return Cost(seconds, peak_memory(), verdict_on(design, selection))
@@ -118,9 +121,10 @@ def _estimate(n):
 
 
 def estimate(options):
-    n = int(1_000_000 * options.size)
-    with on_a_free_core():
-        large, small = (in_fresh_process(_estimate, size) for size in (n, n // 10))
-    work = f"Missing-data estimate and interval, n = {n:,}"
-    detail = f"{duration(large)} against {duration(small)}"
-    yield Row(work, "a tenth of the rows (time)", large / small, detail, at_most=12)
+    """A tenth of a million rows fits in a processor's cache; a tenth of five million does not."""
+    for n in (int(1_000_000 * options.size), int(5_000_000 * options.size)):
+        with on_a_free_core():
+            large, small = (in_fresh_process(_estimate, size) for size in (n, n // 10))
+        work = f"Missing-data estimate and interval, n = {n:,}"
+        detail = f"{duration(large)} against {duration(small)}"
+        yield Row(work, "a tenth of the rows (time)", large / small, detail, at_most=12)

@@ -4,16 +4,16 @@ from pathlib import Path
 import jax
 import pytest
 
-from jglmm.numerics.compiler import cpu_options, trace_quickly
-from jglmm.tables import programs
+from jglmm.numerics import compiler
 
 jax.config.update("jax_enable_x64", True)
 
 # Compiling takes most of the tests' time, and most programs run only a few times.
-FLAGS = " ".join(f"--{name}={str(value).lower()}" for name, value in cpu_options(0).items())
+OPTIONS = compiler.cpu_options(0)
+FLAGS = " ".join(f"--{name}={str(value).lower()}" for name, value in OPTIONS.items())
 os.environ.setdefault("XLA_FLAGS", FLAGS)
-programs.USUAL_LEVEL = 0
-trace_quickly()
+compiler.USUAL_LEVEL = 0
+compiler.trace_quickly()
 
 
 @pytest.fixture(scope="session")

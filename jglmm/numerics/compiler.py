@@ -1,13 +1,15 @@
 """XLA options that trade the speed of a program for the time taken to compile it.
 
-On a CPU, a selection compiles in about half the time at level 1 and a quarter at level 0, and then
-runs about 1.2 and 7 times slower. Other devices keep their defaults.
+On a CPU, a selection compiles in about half the time at level 1 and runs about as fast. At level 0
+it compiles in a quarter of the time and runs 7 times slower. Other devices keep their defaults.
 """
 
 import gc
 from typing import Any
 
 import jax
+
+USUAL_LEVEL = 1
 
 
 def compiler_options(level: int | None) -> dict[str, Any]:

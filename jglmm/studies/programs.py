@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 from jax import Array
 
+from jglmm.numerics import compiler
 from jglmm.studies.identity import describe, digest
 from jglmm.studies.study import Cell, Simulator, StudyError, stream
 
@@ -60,7 +61,8 @@ class _Program:
         with self._lock:
             if self.run is None:
                 started = time.perf_counter()
-                compiled = self._jitted.lower(*self._inputs).compile()
+                options = compiler.compiler_options(compiler.USUAL_LEVEL)
+                compiled = self._jitted.lower(*self._inputs).compile(options)
                 self.seconds = time.perf_counter() - started
                 use: Any = compiled.memory_analysis()
                 self.bytes = max(use.temp_size_in_bytes + use.output_size_in_bytes, 1)

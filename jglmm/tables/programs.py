@@ -18,12 +18,11 @@ import jax
 import numpy as np
 
 from jglmm.families import Family
+from jglmm.numerics import compiler
 from jglmm.numerics.buckets import bucket
-from jglmm.numerics.compiler import compiler_options
 from jglmm.penalties import Penalty
 from jglmm.tables.errors import InputError
 
-USUAL_LEVEL = 1  # of optimisation
 _SMALL, _LARGE = 300_000, 20_000_000  # numbers in the largest array
 _MOST_KEPT = 100  # programs on disk, of a few megabytes each
 
@@ -50,13 +49,14 @@ def _level(arrays: dict[str, Any]) -> int | None:
     size = max((np.size(leaf) for leaf in jax.tree.leaves(arrays)), default=0)
     if size > _LARGE:
         return None
-    return 0 if _folder is not None and size <= _SMALL else USUAL_LEVEL
+    return 0 if _folder is not None and size <= _SMALL else compiler.USUAL_LEVEL
 
 
 def _jit(
     function: Callable[..., Any], static: tuple[tuple[str, Any], ...], level: int | None
 ) -> Any:
-    return jax.jit(partial(function, **dict(static)), compiler_options=compiler_options(level))
+    options = compiler.compiler_options(level)
+    return jax.jit(partial(function, **dict(static)), compiler_options=options)
 
 
 _jit_once = lru_cache(maxsize=128)(_jit)
