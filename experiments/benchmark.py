@@ -4,7 +4,7 @@
 
 A measurement runs in a fresh process on one core, and its peer on the same core and data. Its time
 is a median of CPU seconds after compilation, unless the row says otherwise. `command` and `study`
-go by the wall clock. They run alone at the end, as do the sections that are bound by memory traffic.
+go by the wall clock. They run alone at the end, as do the sections bound by memory traffic.
 Needs Linux and a quiet machine.
 """
 

@@ -3,10 +3,12 @@
     python experiments/benchmark_el.py [--table peers scaling gradients]
 
 The data are y = 1 + x1 + x2 + a normal error. A peer that is not installed is skipped. Each later
-call is a median, with our arrays already on the device; a first call includes compiling.
+call is a median, with our arrays already on the device; a first call includes compiling. Every
+package gets the same single core.
 """
 
 import argparse
+import os
 import shutil
 import subprocess
 import tempfile
@@ -159,6 +161,7 @@ def gradients_table():
 
 
 if __name__ == "__main__":
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_enable_compilation_cache", False)
     tables = {"peers": peers_table, "scaling": scaling_table, "gradients": gradients_table}

@@ -9,11 +9,14 @@ from benchmark_tools import (
     SCENARIOS,
     Row,
     duration,
+    formula,
+    frame,
     in_fresh_process,
     on_a_free_core,
     typical,
 )
 
+import jglmm
 from jglmm import families, mixed, studies
 
 DATA_SETS = 5
@@ -63,13 +66,24 @@ def _selection_costs(design):
     samples = [studies.draw(design, index) for index in range(DATA_SETS)]
     select = partial(mixed.select, family=families.get(design.family))
     corrected = _median(lambda sample: select(sample.data, missing=sample.missing), samples)
-    return corrected, _median(lambda sample: select(sample.data), samples)
+    plain = _median(lambda sample: select(sample.data), samples)
+
+    tables = [frame(sample.data) for sample in samples]
+    hidden = [
+        table.assign(y=table.y.where(s.seen | s.follow_up), called=s.follow_up)
+        for table, s in zip(tables, jax.device_get(samples), strict=True)
+    ]
+    select = partial(jglmm.select, formula(design), family=design.family)
+    missing = jglmm.Nonignorable("~ x3", follow_up="called")
+    through_table = _median(partial(select, missing=missing), hidden), _median(select, tables)
+    return {"array layer": (corrected, plain), "jglmm.select": through_table}
 
 
 def nonresponse(options):
     for name, design in studies.load(CONFIGS / "combined.toml").designs.items():
         with on_a_free_core():
-            corrected, plain = in_fresh_process(_selection_costs, design)
-        work = f"Selection with missing responses, {name}"
-        detail = f"{duration(corrected)} against {duration(plain)}"
-        yield Row(work, "the same with none missing (time)", corrected / plain, detail, at_most=5)
+            costs = in_fresh_process(_selection_costs, design)
+        for layer, (corrected, plain) in costs.items():
+            work = f"Selection with missing responses, {name}, {layer}"
+            detail = f"{duration(corrected)} against {duration(plain)}"
+            yield Row(work, "none missing (time)", corrected / plain, detail, at_most=5)

@@ -25,18 +25,25 @@ MOST_NODE_ROWS = 50_000_000  # quadrature holds several arrays of rows by nodes
 
 
 def quadrature_nodes(
-    n_random: int, binary: bool, n_rows: int, n_subjects: int, spread: float = 0.0
+    n_random: int,
+    binary: bool,
+    n_rows: int,
+    n_subjects: int,
+    spread: float = 0.0,
+    missing: bool = False,
 ) -> int:
     """The nodes in each dimension that a refit should use; 1 is Laplace's method.
 
     Quadrature is used for one effect, and for two or three where Laplace's method is biased:
-    binary responses with few rows a subject. Large effects need more nodes: `spread` is the root
-    mean square of z'b. Large data get fewer.
+    binary responses with few rows a subject, or with some `missing`. Large effects need more nodes:
+    `spread` is the root mean square of z'b. Large data get fewer.
     """
     if n_random == 1:
         nodes = 25 if binary else 9
     elif n_random in (2, 3) and binary and n_rows < 8 * n_subjects:
         nodes = (7, 5)[n_random - 2] if spread < 2.5 else (25, 11)[n_random - 2]
+    elif n_random in (2, 3) and binary and missing:
+        nodes = 3
     else:
         return 1
     while nodes > 1 and n_rows * nodes**n_random > MOST_NODE_ROWS // 10:

@@ -107,7 +107,8 @@ def find_modes(
     """Maximise each h_i by Newton's method from `modes`; NaN if that fails.
 
     A step that could move eta by d > 1 is cut to 1 + log d, since a row's information changes by
-    at most e^d. The last step moves eta by under `tolerance`, so the error is about its square.
+    at most e^d. Late long steps are cut further: where h is not concave, full ones can cycle. The
+    last step moves eta by under `tolerance`, so the error is about its square.
     """
     given = _conditional(data, parameters)
 
@@ -119,7 +120,8 @@ def find_modes(
         step = matvec(_inverse_of(sums[..., :-1])[0], sums[..., -1] - modes)
         length = reaches * jnp.sqrt(short_sum(matvec(parameters.factor, step) ** 2))
         long = jnp.maximum(length, 1.0)
-        return modes + step * ((1 + jnp.log(long)) / long)[:, None], jnp.max(length), iteration + 1
+        share = (1 + jnp.log(long)) / long * jnp.where((iteration > 15) & (length > 0.1), 0.3, 1.0)
+        return modes + step * share[:, None], jnp.max(length), iteration + 1
 
     modes, length, _ = lax.while_loop(
         lambda state: (state[1] > tolerance) & (state[2] < 100),

@@ -73,7 +73,7 @@ def outlook(
     inflation: Array,
     hierarchy: bool,
 ) -> Outlook:
-    """Look around from a Laplace fit, given its modes, its rows' scores and the inflation so far."""
+    """Look around from a Laplace fit, given its modes and rows' scores, and the last inflation."""
     data, term = c.data, c.terms.random_term
     working = pseudo_response(data, family, model.eta, model.dispersion)
     p = precision(c.on(model.random), working.weight, model.factor)

@@ -43,6 +43,7 @@ class Selection(NamedTuple):
     overdispersed: Array  # whether the refit is of `families.overdispersed(family)`
     criterion: Array
     status: Array
+    search_status: Array  # before the refit
     iterations: Array  # passes of the loop
     change: Array  # the 2-norm of its last change in standardised (beta, D)
     fits: Array  # models that the polish fitted
@@ -120,7 +121,9 @@ def select(
     if polish:
         found = polishing.polish(c, wider, price, found, hierarchy)
     model = found.model
-    status = first_failure((~succeeded(response_status), response_status), (True, found.status))
+    status = searched = first_failure(
+        (~succeeded(response_status), response_status), (True, found.status)
+    )
 
     between = spread(model.fixed >= p, jnp.where(model.fixed >= p, model.fixed - p, -1), p)
     index = jnp.where(model.fixed >= p, -1, model.fixed)
@@ -154,6 +157,7 @@ def select(
         overdispersed=extra,
         criterion=found.criterion,
         status=status,
+        search_status=searched,
         iterations=ending.iterations,
         change=ending.outcome.change,
         fits=found.fits,

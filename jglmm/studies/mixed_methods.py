@@ -5,19 +5,23 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jglmm import families, mixed, penalties
 from jglmm.mixed.data import Capacity, Data
 from jglmm.mixed.nonresponse import Missing
+from jglmm.mixed.unseen import DEFAULT_NODES
 from jglmm.studies.mixed_design import MixedSample
 from jglmm.studies.settings import require
 from jglmm.tables import limits
 from jglmm.tables.errors import InputError
 
 Z_95 = 1.959963984540054
+_MOST_NODES = 1024
 
 Outcome = dict[str, Array]
+Refit = Literal["laplace", "agq", "pql", "auto"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class _Method:
     family: str | None = None  # default: the design's
     # "all" is told the missing responses too; "corrected" uses `missing=` with the follow-up.
     rows: Literal["all", "respondents", "corrected"] = "all"
+    missing_nodes: int = DEFAULT_NODES
 
     def __post_init__(self) -> None:
         if self.family:
@@ -39,7 +44,18 @@ class _Method:
         return data, families.get(self.family or sample.family, sample.link)
 
     def _missing(self, sample: MixedSample) -> Missing | None:
-        return sample.missing if self.rows == "corrected" else None
+        return (
+            replace(sample.missing, nodes=self.missing_nodes) if self.rows == "corrected" else None
+        )
+
+    def _refit(self, refit: str, data: Data, family: families.Family) -> dict[str, Any]:
+        """ "auto" is what `jglmm.select` does for three random effects."""
+        if refit != "auto":
+            return {"method": refit}
+        binary = family.counts_successes and data.trials is None
+        size = len(data.y), len(data.subject_weight)
+        nodes = mixed.quadrature_nodes(3, binary, *size, missing=self.rows == "corrected")
+        return {"method": "agq", "nodes": nodes} if nodes > 1 else {"method": "laplace"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +74,9 @@ class _Selector(_Method):
     def enlarged(self, outcome: Mapping[str, Any]) -> Self | None:
         """The same method with more room, or None past the largest model that can be fitted."""
         needed = outcome.get("needed", (0, 0))
+        if self.rows == "corrected" and np.all(np.less_equal(needed, self.capacity)):
+            more = 2 * self.missing_nodes  # it was the counts that had no room
+            return replace(self, missing_nodes=more) if more <= _MOST_NODES else None
         try:
             room = limits.enlarged(Capacity(*self.capacity), *needed, grow=True)
         except InputError:
@@ -73,17 +92,18 @@ class Select(_Selector):
     hierarchy: bool = True
     overdispersion: bool = True
     polish: bool = True
-    refit: Literal["laplace", "agq", "pql"] = "laplace"
+    refit: Refit = "laplace"
 
     def __call__(self, sample: MixedSample, key: Array) -> Outcome:
+        problem = self._problem(sample)
         result = mixed.select(
-            *self._problem(sample),
+            *problem,
             **self._options(),
+            **self._refit(self.refit, *problem),
             random_step=self.random_step,
             hierarchy=self.hierarchy,
             overdispersion=self.overdispersion,
             polish=self.polish,
-            method=self.refit,
             missing=self._missing(sample),
         )
         return (
@@ -113,12 +133,13 @@ class Penalised(_Selector):
 class Oracle(_Method):
     """`mixed.fit`, told the true model."""
 
-    refit: Literal["laplace", "agq", "pql"] = "laplace"
+    refit: Refit = "laplace"
 
     def __call__(self, sample: MixedSample, key: Array) -> Outcome:
         data, family = self._problem(sample)
         true = data._replace(x=data.x[:, sample.true_fixed], z=data.z[:, sample.true_random])
-        fit = mixed.fit(true, family, method=self.refit, missing=self._missing(sample))
+        options = self._refit(self.refit, data, family)
+        fit = mixed.fit(true, family, **options, missing=self._missing(sample))
         place = jnp.zeros(data.x.shape[1]).at[sample.true_fixed]
         return _wald(place.set(fit.beta), place.set(fit.se)) | {"status": fit.status}
 

@@ -101,11 +101,11 @@ def every(model: "Model", origin: Origin) -> dict[str, str]:
             f"There are only {model.n_subjects} subjects. Variances are imprecise and tend to be "
             "too small, and so do the standard errors, the robust ones most of all."
         )
-    short = problem.is_binary(model.law) and model.n_rows < _SHORT_SERIES * model.n_subjects
-    if short and model.method != "agq" and model.selected_random:
+    short = model.n_rows < _SHORT_SERIES * model.n_subjects or not problem.known.all()
+    if short and problem.is_binary(model.law) and model.method != "agq" and model.selected_random:
         notes["approximation"] = (
-            "With binary responses and few rows a subject, this approximation can bias the "
-            'estimates, the variances most of all. Quadrature (method="agq") is more accurate.'
+            "With binary responses that are few for a subject or partly missing, this approximation "
+            'can bias the variances and the estimates. Quadrature (method="agq") is more accurate.'
         )
     if constant := _constant(problem.recipe.fixed, problem.x if origin.selection else None):
         notes["constant"] = f"Constant in the rows used, so without an effect: {listed(constant)}."

@@ -86,16 +86,15 @@ def select(
     elif family.dispersion is None:
         fitted = fitted._replace(dispersion=np.ones(()))
     if method is None:
-        exact = family.name == "gaussian" or fitted.status > Status.CYCLE
-        z = problem.z[:, random]
-        size = len(z), len(problem.subjects), np.sqrt(np.sum(z.T @ z * fitted.random_cov) / len(z))
-        nodes = (
-            1 if exact else mixed.quadrature_nodes(len(random), problem.is_binary(family), *size)
-        )
+        # Quadrature can succeed where Laplace's method stalls on a subject with two modes.
+        sound = chosen.search_status <= Status.CYCLE and fitted.status <= Status.STEP_LIMIT
+        nodes = _nodes(problem, family, random, fitted) if sound else 1
         method = "agq" if nodes > 1 else "laplace"
     origin = Origin(problem, fixed, random, inputs, options, chosen, nodes)
     if method == "agq" and len(random):
         p = len(chosen.fixed_index)
+        if fitted.status > Status.CYCLE:  # no place to start from
+            fitted = fitted._replace(beta=np.nan * fitted.beta)
         arrays = {
             "data": problem.on(fixed, random, p, len(random)),
             "terms": Terms(block=terms.block[random]),
@@ -158,6 +157,18 @@ def fit(
     fitted = trimmed(fitted, np.arange(len(fixed)), np.arange(len(random)))
     origin = Origin(problem, fixed, random, arrays, options, None, nodes)
     return _model(origin, family, method, fitted, family.dispersion is not None and held is None)
+
+
+def _nodes(problem: Problem, family: Family, random: np.ndarray, fitted: Fit) -> int:
+    """Of the default refit, in each dimension; 1 is Laplace's method."""
+    if family.name == "gaussian":
+        return 1
+    z = problem.z[:, random]
+    spread = np.sqrt(np.sum(z.T @ z * fitted.random_cov) / len(z))
+    size = len(z), len(problem.subjects), spread
+    return mixed.quadrature_nodes(
+        len(random), problem.is_binary(family), *size, not problem.known.all()
+    )
 
 
 def _extras(problem: Problem, known_mean: float | None) -> dict[str, Any]:
