@@ -57,7 +57,7 @@ def _run(args: argparse.Namespace) -> None:
     from jglmm.missing import Sampling
     from jglmm.tables.errors import InputError, check_count
     from jglmm.tables.estimate import estimate
-    from jglmm.tables.summary import text_table
+    from jglmm.tables.report import text_table
 
     if args.sensitivity and len(args.sensitivity) != 2:
         raise InputError("--sensitivity takes the lowest and the highest tilt, or nothing")

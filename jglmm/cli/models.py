@@ -114,8 +114,8 @@ def _fit(args: argparse.Namespace) -> int:
 
 
 def _report(model: Any, args: argparse.Namespace, extras: dict[str, Any]) -> int:
+    from jglmm.tables.report import text_table
     from jglmm.tables.sensitivity import sensitivity
-    from jglmm.tables.summary import text_table
 
     if args.sensitivity is not None:
         extras["sensitivity"] = sensitivity(model, args.sensitivity or None)

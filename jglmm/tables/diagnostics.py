@@ -104,7 +104,7 @@ def every(model: "Model", origin: Origin) -> dict[str, str]:
     short = model.n_rows < _SHORT_SERIES * model.n_subjects or not problem.known.all()
     if short and problem.is_binary(model.law) and model.method != "agq" and model.selected_random:
         notes["approximation"] = (
-            "With binary responses that are few for a subject or partly missing, this approximation "
+            "With few binary responses a subject, or some of them missing, this approximation "
             'can bias the variances and the estimates. Quadrature (method="agq") is more accurate.'
         )
     if constant := _constant(problem.recipe.fixed, problem.x if origin.selection else None):

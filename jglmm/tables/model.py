@@ -18,6 +18,7 @@ from jglmm.tables.errors import InputError, check_choice, check_count, check_lev
 from jglmm.tables.fitted import Origin, padded_widths
 from jglmm.tables.problem import Recipe, pad
 from jglmm.tables.programs import run, seed_key
+from jglmm.tables.report import as_html, as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -161,7 +162,7 @@ class Model:
         return resampling.frame(sensitivity.sensitivity(self, tilts))
 
     def summary(self, robust: bool = False) -> str:
-        return summary.as_text(self, robust)
+        return as_text(summary.of_model(self, robust))
 
     def tidy(self, level: float = 0.95, robust: bool = False) -> "pd.DataFrame":
         """The coefficients, one a row. Only a model that was not selected has p-values."""
@@ -265,4 +266,4 @@ class Model:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self)
+        return as_html(summary.of_model(self, False))

@@ -18,13 +18,13 @@ from jglmm.tables import limits
 from jglmm.tables.errors import FitError, InputError, check_count, check_level, warn
 from jglmm.tables.fitted import Origin
 from jglmm.tables.programs import run, seed_key
+from jglmm.tables.report import Columns
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from jglmm.tables.model import Model
 
-Columns = dict[str, Any]
 _QUADRATURE_EFFECTS = 3
 
 

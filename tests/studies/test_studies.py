@@ -62,3 +62,5 @@ def test_a_method_grows_to_what_is_needed_and_no_further():
     assert larger.capacity == (32, 4)
     assert larger.enlarged({"needed": np.array([20, 5])}).capacity == (32, 8)
     assert larger.enlarged({"needed": np.array([10**6, 3])}) is None
+    for_counts = studies.Select(rows="corrected").enlarged({"needed": np.array([5, 3])})
+    assert (for_counts.capacity, for_counts.missing_nodes) == ((16, 4), 64)

@@ -19,8 +19,9 @@ from jglmm.tables.errors import (
     suggestion,
     warn,
 )
-from jglmm.tables.estimate import calls, notes, views
+from jglmm.tables.estimate import calls, notes, summary
 from jglmm.tables.estimate.calls import Job, joined
+from jglmm.tables.report import Report, as_html, as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,16 +52,16 @@ class _Shown(ABC):
     """Text and notebook views, from `report`."""
 
     @abstractmethod
-    def report(self) -> views.Report: ...
+    def report(self) -> Report: ...
 
     def summary(self) -> str:
-        return views.as_text(self.report())
+        return as_text(self.report())
 
     def __repr__(self) -> str:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        return views.as_html(self.report())
+        return as_html(self.report())
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,8 +97,8 @@ class Sensitivity(_Shown):
 
         return plots.sensitivity(self, _position(self.names, term))
 
-    def report(self) -> views.Report:
-        return views.of_sensitivity(self)
+    def report(self) -> Report:
+        return summary.of_sensitivity(self)
 
 
 @dataclass(frozen=True, repr=False)
@@ -261,8 +262,8 @@ class Estimate(_Shown):
         intervals = {"confint": self.confint(), "tilt_confint": self.tilt_confint()}
         return values | intervals | {"form": self.job.choices.form, "notes": notes.cautions(self)}
 
-    def report(self) -> views.Report:
-        return views.of_estimate(self)
+    def report(self) -> Report:
+        return summary.of_estimate(self)
 
     def _at(self, level: float) -> list[missing.Estimate]:
         if check_level(level) == 0.95:

@@ -1,25 +1,18 @@
-"""An estimate or a sensitivity analysis, as text and as HTML."""
+"""What the summary of an estimate or of a sensitivity analysis says."""
 
-import html
 import math
 import textwrap
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jglmm.tables.estimate import notes
-from jglmm.tables.summary import Columns, text_table
+from jglmm.tables.report import Report
 
 if TYPE_CHECKING:
     from jglmm.tables.estimate.result import Estimate, Sensitivity
 
 _HEADINGS = {"lower": "2.5%", "upper": "97.5%", "complete_cases": "complete cases"}
-
-
-class Report(NamedTuple):
-    lines: list[str]
-    tables: dict[str, Columns]  # by title
-    notes: list[str]
 
 
 def of_estimate(result: "Estimate") -> Report:
@@ -75,19 +68,3 @@ def of_sensitivity(result: "Sensitivity") -> Report:
         )
     lines = [f"Sensitivity to the tilt, with {100 * result.level:g}% intervals"]
     return Report(lines, tables, flips + result.cautions)
-
-
-def as_text(report: Report) -> str:
-    tables = (text_table(*table) for table in report.tables.items())
-    remarks = "\n".join(textwrap.fill(note, 88, subsequent_indent="  ") for note in report.notes)
-    return "\n\n".join(["\n".join(report.lines), *tables, remarks])
-
-
-def as_html(report: Report) -> str:
-    import pandas as pd
-
-    parts = [f"<div>{html.escape(line)}</div>" for line in report.lines]
-    for title, columns in report.tables.items():
-        table = pd.DataFrame(columns).to_html(index=False, border=0, float_format="{:.5g}".format)
-        parts.append(f"<h4>{html.escape(title)}</h4>{table}")
-    return "".join(parts + [f"<p>{html.escape(note)}</p>" for note in report.notes])
