@@ -232,6 +232,13 @@ CASES = {
         {"before": follows_the_intercept},
     ),
     "zeros": Case("30% extra zeros: exact", COUNTS, 0.55, edits={"after": extra_zeros}),
+    "zeros-flagged": Case(
+        "30% extra zeros: reported as overdispersed, with no false slope",
+        COUNTS,
+        0.95,
+        lambda result, design: result.overdispersed and not result.random[3:].any(),
+        {"after": extra_zeros},
+    ),
     "alpha-2": Case(
         "Variance mu + 2 mu^2: converged",
         COUNTS,
