@@ -187,6 +187,18 @@ def _separated(family: Family, model: Model, solved: Solved) -> Array:
     return jnp.any((data.row_weight > 0) & (variance > 1e4 * model.unit**2))
 
 
+def _last_step(
+    family: Family, theta: Array, problem: Problem, linear: uncertainty.Linearised
+) -> tuple[Array, Array]:
+    """A Newton step in theta and the modes, which squares their error: the Hessian is at hand."""
+    model, data = problem.model, problem.model.data
+    step = linear.inverse @ (data.subject_weight @ linear.scores)
+    step = jnp.where(jnp.max(jnp.abs(step)) < 1e-4, step, 0.0)  # a long one is along a flat ridge
+    parameters = unpack(family, model, theta + step)
+    modes = find_modes(data, family, parameters, problem.modes, reach(data, model.unit), 1e-3)
+    return step, modes - problem.modes
+
+
 def _report(
     c: Candidates,
     family: Family,
@@ -209,16 +221,22 @@ def _report(
         )
 
     model, data = problem.model, problem.model.data
-    beta, factor, dispersion = unpack(family, model, theta)
+    to_x, linear = c.x.to_user(), uncertainty.linearise(family, nodes, theta, problem)
     if nodes == PQL:
         p, _, left = working_model(family, theta, problem)
-        loglik, modes, inverse = jnp.full((), jnp.nan), matvec(factor.T, p.totals(left)), p.inverse
+        loglik, modes, inverse = (
+            jnp.full((), jnp.nan),
+            matvec(p.factor.T, p.totals(left)),
+            p.inverse,
+        )
     else:
         assert family.constant is not None
         loglik, modes, inverse, *_ = point_at(family, nodes, theta, problem)
         loglik += jnp.sum(data.row_weight * family.constant(data.response))
+        step, mode_step = _last_step(family, *lax.stop_gradient((theta, problem, linear)))
+        theta, modes = theta + step, modes + mode_step
 
-    to_x, linear = c.x.to_user(), uncertainty.linearise(family, nodes, theta, problem)
+    beta, factor, dispersion = unpack(family, model, theta)
     beta_cov, robust_cov = (
         to_x @ covariance @ to_x.T
         for covariance in uncertainty.covariances(linear, omega, len(beta), rows)
