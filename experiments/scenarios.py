@@ -13,6 +13,7 @@ import numpy as np
 from jglmm import studies
 
 STUDY = studies.load(Path(__file__).parents[1] / "configs" / "scenarios.toml")
+QUICK = [name for name in STUDY.designs if name != "poisson-dense"]  # that one takes minutes
 METHODS = {"likelihood": studies.Select(), "group": studies.Select(random_step="group")}
 
 
@@ -29,7 +30,7 @@ def cells(name, replicates):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(STUDY.designs), metavar="SCENARIO")
+    parser.add_argument("names", nargs="*", default=QUICK, metavar="SCENARIO")
     parser.add_argument("--replicates", type=int, default=200)
     arguments = parser.parse_args()
     print('| Scenario | Exact | L2 error | ms | "group": exact | L2 error | ms |')
