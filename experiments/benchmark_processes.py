@@ -67,6 +67,9 @@ def _studies(folder, counts):
     for count in counts:
         resident[0] = process.memory_info().rss
         sized = replace(study, replicates=count)
+        if not costs:  # a rare replicate outgrows the capacity: compile for it now
+            roomy = studies.Select(capacity=(16, 8))
+            sized = replace(sized, methods=study.methods | {"roomy": roomy})
         run = partial(studies.run, sized, folder / str(count), progress=False)
         seconds, _ = once(run, time.perf_counter)
         costs.append((seconds, resident[0]))

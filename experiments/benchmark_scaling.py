@@ -34,6 +34,7 @@ class Cost(NamedTuple):
     seconds: float
     peak: int  # bytes of the whole process, the data included
     verdict: str
+    arrays: int = 0  # bytes of the program's arguments, results and working space
 
 
 def _save(design, file, through_tables):
@@ -57,7 +58,9 @@ def _select(design, file, through_tables):
     gc.collect()  # or JAX holds on to NumPy's copy of the file
     select = mixed.select.lower(data, families.get(design.family)).compile()
     seconds, selection = typical(partial(select, data), 1.0)
-    return Cost(seconds, peak_memory(), verdict_on(design, selection))
+    use = select.memory_analysis()
+    arrays = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
+    return Cost(seconds, peak_memory(), verdict_on(design, selection), arrays)
 
 
 def _cost(design, name, options):
@@ -85,8 +88,10 @@ def rows(options):
     count = design.subject_sizes.sum()
     work, size = f"{count:,} rows, {subjects:,} subjects, p = 100, q = 20", 8 * count * design.p
     yield _time_row(work, "a tenth of the subjects", large, small, 12)
-    detail = f"{megabytes(large.peak)} against {megabytes(size)}"
-    yield Row(work, "the size of X (peak memory)", large.peak / size, detail, at_most=4)
+    for what, used in {"the whole process": large.peak, "arrays alone": large.arrays}.items():
+        if used:
+            detail = f"{megabytes(used)} against {megabytes(size)}"
+            yield Row(work, f"the size of X (peak memory, {what})", used / size, detail, at_most=4)
 
 
 def columns(options):
