@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jglmm.numerics.status import Status
+from jglmm.studies.identity import describe, digest
 from jglmm.studies.programs import Columns, Pipeline, device, memory
 from jglmm.studies.study import Cell
 
@@ -72,5 +73,7 @@ def _retry(cell: Cell, index: int, columns: Columns, row: Any) -> None:
     while columns["status"][row] == Status.CAPACITY and hasattr(method, "enlarged"):
         method = method.enlarged({name: column[row] for name, column in columns.items()})
         if method is not None:
-            for name, value in Pipeline(cell._replace(method=method), 1)(np.array([index])).items():
+            versions = cell.versions[0], digest(describe(method))
+            larger = Pipeline(cell._replace(method=method, versions=versions), 1)
+            for name, value in larger(np.array([index])).items():
                 columns[name][row] = value[0]
