@@ -23,8 +23,12 @@ def test_batched_equals_looped_and_a_failed_replicate_harms_no_other():
     batched = jax.jit(jax.vmap(SELECT.__wrapped__))(batch)
     assert batched.status[2] == Status.NON_FINITE
     for i in range(2):
-        sets_and_estimates = [field[i] for field in batched[:4]]
-        chex.assert_trees_all_close(sets_and_estimates, list(SELECT(draws[i])[:4]), atol=1e-8)
+        alone = SELECT(draws[i])
+        chex.assert_trees_all_equal(
+            (batched.fixed[i], batched.random[i]), (alone.fixed, alone.random)
+        )
+        np.testing.assert_allclose(batched.beta[i], alone.beta, atol=1e-8)
+        np.testing.assert_allclose(batched.se[i], alone.se, atol=1e-8)
 
 
 def test_the_paths_hold_the_chosen_model():
