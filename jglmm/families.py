@@ -57,6 +57,9 @@ class Family(NamedTuple):
     def counts_successes(self) -> bool:
         return self.link.log_complement is not None
 
+    def is_binary(self, trials: Any) -> bool:
+        return self.counts_successes and trials is None
+
     def sensitivity(self, response: Response, eta: Array, dispersion: ArrayLike) -> Array:
         """d log var(y) / d dispersion."""
         weight = (self.complete or self).weight

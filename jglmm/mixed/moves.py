@@ -124,11 +124,11 @@ def _inflation(family: Family, p: Precision, leverage: Array, row_score: Array) 
     """How much too large Laplace's likelihood ratio is for a column of noise.
 
     With binary responses and large effects, Laplace's method overshoots D, and the variance of
-    the score then exceeds the information. The trace of P understates that information by up to
-    15%, which is allowed for. Other responses have a dispersion to take up the excess.
+    the score then exceeds the information. The trace of P understates that information (by 14% on
+    the toenail data), which 1.15 allows for. Other responses have a dispersion for the excess.
     """
     data = p.data
-    if not family.counts_successes or data.trials is not None:
+    if not family.is_binary(data.trials):
         return jnp.ones(())
     omega, times = data.to_rows(data.subject_weight), jnp.where(data.weight > 0, data.weight, 1.0)
     ratio = (omega @ (row_score**2 / times)) / (omega @ (p.weight * (1 - leverage / times)))

@@ -224,11 +224,8 @@ def _report(
     to_x, linear = c.x.to_user(), uncertainty.linearise(family, nodes, theta, problem)
     if nodes == PQL:
         p, _, left = working_model(family, theta, problem)
-        loglik, modes, inverse = (
-            jnp.full((), jnp.nan),
-            matvec(p.factor.T, p.totals(left)),
-            p.inverse,
-        )
+        modes, inverse = matvec(p.factor.T, p.totals(left)), p.inverse
+        loglik = jnp.full((), jnp.nan)
     else:
         assert family.constant is not None
         loglik, modes, inverse, *_ = point_at(family, nodes, theta, problem)

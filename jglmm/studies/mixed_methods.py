@@ -49,10 +49,10 @@ class _Method:
         )
 
     def _refit(self, refit: str, data: Data, family: families.Family) -> dict[str, Any]:
-        """ "auto" is what `jglmm.select` does for three random effects."""
+        """The refit's options; "auto" is what `jglmm.select` does for three random effects."""
         if refit != "auto":
             return {"method": refit}
-        binary = family.counts_successes and data.trials is None
+        binary = family.is_binary(data.trials)
         size = len(data.y), len(data.subject_weight)
         nodes = mixed.quadrature_nodes(3, binary, *size, missing=self.rows == "corrected")
         return {"method": "agq", "nodes": nodes} if nodes > 1 else {"method": "laplace"}

@@ -69,7 +69,7 @@ class Problem:
         return np.asarray(self.data.z)[: len(self.rows), : len(self.recipe.random.names)]
 
     def is_binary(self, family: Family) -> bool:
-        return family.counts_successes and self.data.trials is None
+        return family.is_binary(self.data.trials)
 
     def on(self, fixed: np.ndarray, random: np.ndarray, p: int, q: int) -> Data:
         """The data on some columns, padded to p and q of them."""
@@ -320,7 +320,7 @@ def _check_subjects(
         raise InputError(
             f"{name!r} has the one level {listed(group.levels)}; it needs at least two"
         )
-    binary = family.counts_successes and trials is None
+    binary = family.is_binary(trials)
     if len(group.levels) == len(group.codes) and (binary or family.dispersion is not None):
         raise InputError(
             f"every row has its own {name!r}, so random effects cannot be told from noise; "
